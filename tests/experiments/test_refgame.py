@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
+from pragmaprobe.experiments.refgame.finding import finding
 from pragmaprobe.experiments.refgame.match import Match
 from pragmaprobe.experiments.refgame.settings import Settings
 from pragmaprobe.reports.views import where
@@ -162,3 +164,10 @@ def test_the_papers_recipe_has_its_rates():
     stock = transformers.get_cosine_schedule_with_warmup(optimizer, 30, 1000).lr_lambdas[0]
     for step in (30, 200, 515, 999):
         assert settings.rate_factor(step, 1000) == pytest.approx(stock(step))
+
+
+def test_the_finding_gives_the_farther_end_of_a_lopsided_interval(whole):
+    tables = whole[0].tables
+    perfect = tables["recall"].assign(recall=1.0, low=0.93, high=1.0)
+    record = json.loads((whole[0].report.parent / "run.json").read_text())
+    assert "uncertain by up to 7 points" in finding(tables | {"recall": perfect}, record)

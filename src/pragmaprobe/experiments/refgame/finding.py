@@ -45,8 +45,8 @@ def finding(tables: Tables, record: Mapping[str, Any]) -> str:
     if set(recall["listener"]) == {record["pairs_chosen_by"]}:
         sentences.append("No other listener checks the one that chose the pairs, so a gain may be peculiar to it.")
     if first["n"] < FEW_TARGETS:
-        half = 50 * (recall["high"] - recall["low"]).max()
-        sentences.append(f"So few images show only large effects: a recall is uncertain by up to {half:.0f} points.")
+        reach = 100 * recall[["low", "high"]].sub(recall["recall"], axis=0).abs().max(axis=None)
+        sentences.append(f"So few images show only large effects: a recall is uncertain by up to {reach:.0f} points.")
     return " ".join(filter(None, sentences))
 
 
