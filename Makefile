@@ -4,7 +4,7 @@ READY := .venv/.ready
 TORCH := $(shell grep '^torch==' constraints.txt)
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: run test test-vision bench install
+.PHONY: run test test-vision test-newest bench install
 
 run: $(READY)
 	$(BIN)/python -m pragmaprobe.experiments.layer_depth $(ARGS)
@@ -21,9 +21,14 @@ test-vision: .venv-vision/.ready
 	.venv-vision/bin/python -c 'import open_clip'
 	.venv-vision/bin/pytest tests/refgame/test_clip_listener.py $(ARGS)
 
+# transformer-lens would hold transformers back, so the interp extra stays out, and its tests skip.
+test-newest:
+	$(PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/pip install -q '.[quantize,retention,vision]' 'transformers[serving]' hypothesis pytest pytest-xdist
+	OMP_NUM_THREADS=1 .venv-newest/bin/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
-	$(BIN)/python benchmarks/patching.py
 
 install: $(READY)
 
@@ -33,10 +38,10 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
-		$(BIN)/pip install -q '$(TORCH)+cpu' 2>/dev/null || \
-		$(BIN)/pip install -q '$(TORCH)+cpu' --index-url https://download.pytorch.org/whl/cpu; \
+		$(BIN)/pip install -q --no-compile '$(TORCH)+cpu' 2>/dev/null || \
+		$(BIN)/pip install -q --no-compile '$(TORCH)+cpu' --index-url https://download.pytorch.org/whl/cpu; \
 	fi
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[dev]'
 	touch $@
 
 .venv-vision/.ready: pyproject.toml constraints.txt

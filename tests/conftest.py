@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from pragmaprobe.experiments import publishing
+from pragmaprobe.reports import page
+
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_UPDATE_CHECK"] = "1"
 os.environ.pop("OPENAI_API_KEY", None)
@@ -34,11 +37,22 @@ def cache_folder(tmp_path_factory, monkeypatch):
     return folder
 
 
+_DRAWING = {(publishing, "remembered"): publishing.remembered, (page, "render"): page.render}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def undrawn():
+    """Drawing is most of a tiny study's time. It is left to `assert_presentable`, and to the tests marked `drawn`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(publishing, "remembered", lambda key, draw: {"report.html": b""})
+        patch.setattr(page, "render", lambda figure, kind, **options: b"")
+        yield
+
+
 @pytest.fixture(autouse=True)
-def undrawn(request, monkeypatch):
-    """Drawing is most of a tiny study's time. It is left to module fixtures, `assert_presentable` and `drawn` tests."""
-    if not request.node.get_closest_marker("drawn"):
-        monkeypatch.setattr("pragmaprobe.reports.page.render", lambda figure, kind: b"")
+def drawn(request, monkeypatch):
+    for place, real in _DRAWING.items() if request.node.get_closest_marker("drawn") else ():
+        monkeypatch.setattr(*place, real)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """What a reader sees of a page and a run folder."""
 
+import csv
 import html
 import json
 import re
@@ -19,7 +20,7 @@ def slider(page):
 def assert_presentable(result):
     """Its figures can be drawn, it needs no other file, and it shows no missing value by its name in Python."""
     for name, figure in result.figures.items():
-        if not (result.report and (result.report.parent / f"figures/{name}.png").stat().st_size):
+        if not (result.report and (result.report.parent / f"figures/{name}.png").exists()):
             with house_style():
                 figure.draw_without_rendering()
     page = result.page.html
@@ -33,5 +34,22 @@ def files(folder, pattern="**/*.*"):
 
 
 def without_pictures(folder):
+    """All that the page and the figures are drawn from."""
     held = {str(name): content for name, content in files(folder).items() if name.parts[0] != "figures"}
-    return held | {"report.html": words(held["report.html"].decode())}
+    return held | {"report.html": None, "run.json": json.loads(held["run.json"]) | {"outputs": None}}
+
+
+def plotted(result):
+    """Each figure's lines and labels."""
+    return {
+        name: [
+            (axis.get_title(), [(line.get_label(), line.get_xydata().astype(float).tobytes()) for line in axis.lines])
+            for axis in figure.axes
+        ]
+        for name, figure in result.figures.items()
+    }
+
+
+def cells(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return [cell for row in csv.reader(file) for cell in row]

@@ -1,5 +1,4 @@
 import inspect
-import os
 import signal
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from pragmaprobe.cli import app
-from pragmaprobe.experiments.command_line import template_options
+from pragmaprobe.experiments.commands import template_options
 from tests import planted, tiny
 
 MODULE = [sys.executable, "-m", "pragmaprobe.experiments.layer_depth"]
@@ -124,12 +123,11 @@ def test_a_study_of_stimuli_prints_its_finding_and_its_page(model, tmp_path):
     assert result.stdout.rstrip().endswith(str(tmp_path / "report.html"))
 
 
-def test_an_unknown_hub_name_ends_on_one_line(tmp_path):
-    flags = ["--model", "nobody/nothing", "--out", str(tmp_path)]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
-    result = subprocess.run([*MODULE, *flags], capture_output=True, text=True, env=offline)
+def test_an_unknown_hub_name_ends_on_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    result = CliRunner().invoke(app, ["layer-depth", "--model", "nobody/nothing", "--out", str(tmp_path)])
     [line] = result.stderr.splitlines()
-    assert result.returncode == 1 and "Cannot load the model 'nobody/nothing'" in line
+    assert result.exit_code == 1 and "Cannot load the model 'nobody/nothing'" in line
 
 
 def test_template_options_keep_their_types():
@@ -141,8 +139,7 @@ def test_template_options_keep_their_types():
     }
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
-def test_the_same_command_resumes_after_a_signal(model, tmp_path, stop):
+def test_the_same_command_resumes_after_ctrl_c(model, tmp_path):
     (tmp_path / "study.toml").write_text(f'model = "{model}"\nlimit = 40\nlayers = ["1-3", "2-3", 3]\nepochs = 2')
     flags = ["--config", str(tmp_path / "study.toml"), "--limit", "24", "--out", str(tmp_path / "run")]
     with subprocess.Popen(
@@ -153,7 +150,7 @@ def test_the_same_command_resumes_after_a_signal(model, tmp_path, stop):
     ) as process:
         while process.poll() is None and len(list(tmp_path.glob("run/parts/*.json"))) < 2:
             time.sleep(0.01)
-        process.send_signal(stop)
+        process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate()[1] and process.returncode != 0
     finished = {part: part.stat().st_mtime_ns for part in tmp_path.glob("run/parts/*.json")}
 

@@ -21,7 +21,7 @@ import pragmaprobe as pp
 from pragmaprobe.models import batching
 
 def run(model, out):
-    batching.CPU_BUDGET = 64
+    batching.CPU_BUDGET = batching.TILED_BUDGET = 64
     options = {"model": model, "limit": 10, "device": "cpu"}
     recipe = {"batch_size": 3, "learning_rate": 1e-3}
     pp.tune(**options, **recipe, checkpoint_steps=2, out=f"{out}/dpo")
@@ -35,9 +35,9 @@ LAUNCHED = """
 import json, os, sys
 from pragmaprobe import storage
 from pragmaprobe.models import engine
-from pragmaprobe.reports import page
+from pragmaprobe.experiments import publishing
 
-page.render = lambda figure, kind: b""
+publishing.remembered = lambda key, draw: {}
 model, out = sys.argv[1:]
 seen = {"batches": 0, "writes": 0}
 def count(name, real):
@@ -106,7 +106,7 @@ def folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PRAGMAPROBE_CACHE", str(folder / "other-cache"))
         patch.setattr("pragmaprobe.models.batching.CPU_BUDGET", 64)
-        patch.setattr("pragmaprobe.reports.page.render", lambda figure, kind: b"")
+        patch.setattr("pragmaprobe.models.batching.TILED_BUDGET", 64)
         exec(STUDIES, names := {})
         names["run"](model, folder / "one")
     return folder

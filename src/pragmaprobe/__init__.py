@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pragmaprobe.experiments.probe.analysis import probe_from_states as probe_from_states
     from pragmaprobe.experiments.probe.study import probe as probe
     from pragmaprobe.experiments.prompting.study import prompting as prompting
+    from pragmaprobe.experiments.publishing import report as report
     from pragmaprobe.experiments.refgame.study import refgame_study as refgame_study
     from pragmaprobe.experiments.result import Result as Result
     from pragmaprobe.experiments.tune.study import tune as tune
@@ -92,6 +93,7 @@ _HOMES = {
     "probe_from_states": "experiments.probe.analysis",
     "prompting": "experiments.prompting.study",
     "refgame_study": "experiments.refgame.study",
+    "report": "experiments.publishing",
     "score": "models.scoring",
     "steer": "interventions.steering",
     "tune": "experiments.tune.study",

@@ -1,6 +1,6 @@
 """The `pragmaprobe` command."""
 
-from pragmaprobe.experiments.command_line import new_app
+from pragmaprobe.experiments.commands import new_app
 from pragmaprobe.experiments.compare.command import command as compare
 from pragmaprobe.experiments.crossover.command import command as crossover
 from pragmaprobe.experiments.evaluate.command import command as evaluate
@@ -14,6 +14,7 @@ from pragmaprobe.experiments.prompting.command import command as prompting
 from pragmaprobe.experiments.refgame.command import command as refgame
 from pragmaprobe.experiments.tune.command import command as tune
 from pragmaprobe.experiments.tuning_study.command import command as tuning_study
+from pragmaprobe.upkeep import cache, report
 
 app = new_app()
 app.command("layer-depth")(layer_depth)
@@ -29,6 +30,8 @@ app.command("tune")(tune)
 app.command("tuning-study")(tuning_study)
 app.command("intervene")(intervene)
 app.command("refgame")(refgame)
+app.command("report")(report)
+app.command("cache")(cache)
 
 
 @app.callback(no_args_is_help=True)

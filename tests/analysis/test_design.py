@@ -29,7 +29,7 @@ def test_without_groups_each_row_is_its_own():
         ({"form": ["a", "b", None, "a"]}, "'form' is empty at index 2"),
         ({"form": ["a", "b"], "intent": ["a"]}, "equal length"),
         ({"form": np.arange(65)}, "65 cells are more than the limit of 64"),
-        ({"form": np.arange(10_001) % 2}, "10,001 rows are past the limit of 10,000"),
+        ({"form": np.arange(100_001) % 2}, "100,001 rows are past the limit of 100,000"),
         ({"group": [1, 2]}, "need one column for each of"),
     ],
 )

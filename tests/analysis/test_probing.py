@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from pragmaprobe.analysis.design import crossed
 from pragmaprobe.analysis.probes import KINDS, fit_probe
-from pragmaprobe.analysis.probing import accuracy, code_length, fit
+from pragmaprobe.analysis.probing import accuracy, code_length, fit, online_folds
 from pragmaprobe.analysis.resampling import resample
 from pragmaprobe.analysis.splits import control_labels, holding_out, obstacle, splits
 from pragmaprobe.analysis.words import bag_of_words
@@ -111,7 +111,7 @@ def test_the_code_length_is_the_log_loss_of_each_block_given_those_before():
             expected[layer] += log_loss(
                 labels[test], peer.predict_proba(states[test, layer]), normalize=False
             ) / np.log(2)
-    bits = code_length(states, design, design.factors[1], 0)
+    bits = code_length(states, design, fit("linear", states, labels, design.cells, online_folds(design, 0)))
     assert bits == pytest.approx(expected, rel=1e-3) and bits[1] < 128 < bits[0]
 
 

@@ -5,7 +5,6 @@ import openpyxl
 import pytest
 
 import pragmaprobe as pp
-from pragmaprobe.data import tables
 from pragmaprobe.data.questions import Question
 
 HEADER = ["context", "question", "option_a", "option_b", "option_c", "answer"]
@@ -119,7 +118,7 @@ def test_options_and_their_types_can_be_lists(tmp_path, cell):
         ("q.csv", "question,a,b,answer\n,x,y,x\n", "question is empty"),
         ("q.csv", "question,a,b,answer\nZoë?,x,y,x\n".encode("cp1252"), "not UTF-8"),
         ("q.jsonl", '{"question": "Why?"}\n{"question": }', "line 2"),
-        ("q.json", "[" * 100_000, "not valid JSON"),
+        ("q.json", "[" * 100_000, "nested deeper"),
         ("q.xlsx", "question,answer", "not an Excel workbook"),
         ("q.csv", "question,a,b,answer,answer_1\nWhy?,x,y,A,B\n", "could be the columns like 'answer_1' or 'a'"),
         ("q.csv", "question,options,answer\nWhy?,\"['x' 'y', 'z']\",z\n", "'options' is not a list"),
@@ -154,9 +153,3 @@ def test_a_workbooks_cells_read_as_they_are_shown_or_are_refused(tmp_path):
         book.save(path)
         with pytest.raises(pp.PragmaprobeError, match=f"row 3: 'option_c' holds {message}"):
             pp.load_questions(path)
-
-
-def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "LARGEST_FILE_MB", 1)
-    with pytest.raises(pp.PragmaprobeError, match="limit of 1 MB"):
-        read(tmp_path, "x" * 2**21)

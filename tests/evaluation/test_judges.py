@@ -117,3 +117,15 @@ def test_the_audit_asks_both_readings_of_every_phenomenon_and_no_test_question()
         assert len({(question.phenomenon, question.gold_type) for question in asked}) == 12
         for question, answer in zip(asked, rows["answer"], strict=True):
             assert {question.gold_type, question.option_types[question.options.index(answer)]} == {"literal", "implied"}
+
+
+@given(st.integers(0, 12), st.integers(0, 12), st.sampled_from([" ", ", ", "; ", " and "]), st.text(), st.booleans())
+def test_the_first_line_decides_whatever_the_reasons_say(first, second, between, reasons, cut_off):
+    expected = (first, second) if min(first, second) >= 1 and max(first, second) <= 10 else None
+    assert parse_scores(f"{first}{between}{second}\n{reasons}", cut_off=cut_off) == expected
+
+
+@given(st.text() | st.text("0123456789 ./,:ab\n"))
+def test_scores_are_never_invented(reply):
+    scores = parse_scores(reply)
+    assert scores is None or all(1 <= score <= 10 and str(int(score)) in reply for score in scores)

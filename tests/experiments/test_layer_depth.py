@@ -57,7 +57,7 @@ def test_the_run_folder_holds_the_tables_the_figures_and_the_record(unbroken):
     assert ((depth["low"] <= depth["value"]) & (depth["value"] <= depth["high"])).all()
     assert {"accuracy", "changes", "readings", "shift", "training"} <= set(unbroken.figures)
     figures = {f"{name}.{kind}" for name in unbroken.figures for kind in ("png", "pdf")}
-    assert {file.name for file in (folder / "figures").iterdir()} == figures
+    assert {Path(name).name for name in unbroken.page.files()} == {*figures, "report.html"}
     record = json.loads((folder / "run.json").read_text())
     assert (record["format_version"], record["seeds"], record["settings"]["limit"]) == (1, [0], 12)
 
@@ -143,7 +143,7 @@ def test_a_second_training_that_goes_elsewhere_is_reported(options, tmp_path, mo
 
 
 def test_the_page_opens_with_the_finding_and_needs_no_other_file(unbroken):
-    page = unbroken.report.read_text()
+    page = unbroken.page.html
     assert html.unescape(re.search(r"<p[^>]*>(.*?)</p>", page)[1]) == unbroken.finding
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "model-written and model-labelled" in page
@@ -213,10 +213,7 @@ def test_a_users_files_on_a_loaded_model_with_no_template(tmp_path):
     ]
     assert result.tables["shift"].query("layer < 2")["shift"].eq(0).all()
     assert "no reliable difference" in result.finding
-    assert (
-        "<script>" not in result.report.read_text()
-        and "nan" not in re.sub(r"<[^>]*>", " ", result.report.read_text()).split()
-    )
+    assert "<script>" not in result.page.html and "nan" not in re.sub(r"<[^>]*>", " ", result.page.html).split()
     assert all(map(torch.equal, model.network.parameters(), tiny.network("gpt2").parameters()))
 
 

@@ -77,7 +77,7 @@ def test_the_last_layer_can_be_read_after_the_final_norm(options, tmp_path):
 
 def test_the_page_opens_with_the_papers_test_and_names_what_was_skipped(unbroken):
     pages.assert_presentable(unbroken)
-    page = unbroken.report.read_text()
+    page = unbroken.page.html
     assert unbroken.page.sections[0].title == "The paper's test: the last layer"
     for said in ("uses the template of", "Skipped: resampling tasks", "Undefined in base (chat)"):
         assert said in pages.words(page)
@@ -86,12 +86,13 @@ def test_the_page_opens_with_the_papers_test_and_names_what_was_skipped(unbroken
     assert {file.stem for file in unbroken.report.parent.glob("tables/*.csv")} == set(unbroken.tables)
 
 
+@pytest.mark.drawn
 def test_hidden_texts_are_in_no_file_of_the_run(unbroken, options, tmp_path):
     def holding(folder):
         return [str(name) for name, content in pages.files(folder).items() if b"the salt" in content]
 
     pp.crossover(**options, prompt_format="raw", hide_texts=True, out=tmp_path)
-    assert holding(unbroken.report.parent) == ["report.html"] and holding(tmp_path) == []
+    assert holding(unbroken.report.parent) == ["page.json"] and holding(tmp_path) == []
 
 
 def test_a_run_that_gains_formats_equals_one_that_had_them_all(unbroken, options, tmp_path):
@@ -138,7 +139,7 @@ def test_a_users_words_stay_text_in_the_page_the_figures_and_the_tables(options,
     table.to_csv(tmp_path / "own.csv", index=False)
     own = options | {"stimuli": tmp_path / "own.csv", "factor": ["$x_$", "intent"], "prompt_format": "chat"}
     for study in (pp.probe, pp.compare, pp.crossover):
-        page = study(**own, out=tmp_path / study.__name__).report.read_text()
+        page = study(**own, out=tmp_path / study.__name__).page.html
         assert "<b>$" not in page and attack not in page
     assert pages.slider(page)["rows"][0][1] == f"他说\n{table['text'][0]}"
     assert not pd.read_csv(tmp_path / "crossover/tables/cells.csv")["second"].str.startswith("=").any()

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models import engine, hooks
+from pragmaprobe.models import hooks
 from tests import tiny
 
 TEXTS = ["Yes.", "Could you pass the salt? It is cold", "Yes.", "Could you pass"]
@@ -66,7 +66,7 @@ def test_a_mean_covers_the_text_or_the_span_and_none_of_the_template(prompt_form
 def test_a_large_result_is_mapped_from_disk(monkeypatch):
     model = tiny.model()
     small = pp.capture(model, TEXTS).values
-    monkeypatch.setattr(engine, "LARGEST_IN_MEMORY", 100)
+    monkeypatch.setattr("pragmaprobe.data.mapped.LARGEST_IN_MEMORY", 100)
     large = pp.capture(model, TEXTS).values
     assert isinstance(large, np.memmap) and not isinstance(small, np.memmap)
     assert np.array_equal(large, small)

@@ -44,3 +44,14 @@ def test_windows_have_one_width_and_end_at_the_last_block():
 
 def test_default_ranges_for_thirty_blocks():
     assert list(map(str, default_ranges(30))) == ["9-30", "17-30", "25-30"]
+
+
+@given(st.text() | st.text("0123456789- ,.\N{EN DASH}\N{ARABIC-INDIC DIGIT THREE}"))
+def test_any_text_is_refused_or_is_the_range_of_its_own_numbers(text):
+    try:
+        found = LayerRange.parse(text)
+    except pp.PragmaprobeError as error:
+        assert "--layers" in str(error)
+    else:
+        numbers = [int(part) for part in text.replace("\N{EN DASH}", "-").split("-")]
+        assert 1 <= numbers[0] == found.first <= found.last == numbers[-1] and len(numbers) <= 2

@@ -15,7 +15,7 @@ from pragmaprobe.data.questions import plain
 from pragmaprobe.data.stimuli import FACTORS, UNITS
 from pragmaprobe.errors import PragmaprobeError, excerpt
 
-MOST_ROWS = 10_000
+MOST_ROWS = 100_000
 MOST_CELLS = 64
 
 Codes = Int[np.ndarray, "item"]

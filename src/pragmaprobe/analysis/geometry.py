@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from pragmaprobe.analysis.design import Design
+from pragmaprobe.analysis.products import Products, Slab, Weigh, dependent_slabs, products
 from pragmaprobe.analysis.resampling import ByLayer, Curve, Resamples, ratio
-from pragmaprobe.analysis.spaces import Layer, Layers, Projection, Space, centred, standardised
-
-Products = Float[np.ndarray, "sample cell cell"]
+from pragmaprobe.analysis.spaces import Layer, Layers, Projection, Space, centred, standardised, variances
+from pragmaprobe.data.mapped import layer_of
 
 _NEGLIGIBLE = 1e-12
 
@@ -53,61 +52,60 @@ def coordinates(states: Layers, projection: Projection, space: Space) -> Iterato
         if space == "pca":
             yield projection.scores[:, index, :2]
         else:
-            yield centred(states[:, index]) if space == "full" else standardised(states[:, index])
+            yield (centred if space == "full" else standardised)(layer_of(states, index))
 
 
 def geometry(states: Layers, projection: Projection, space: Space, resamples: Resamples) -> Geometry:
-    design, weights = resamples.design, resamples.weights
-    pairs = _cell_products(design, weights, resamples.independent)
+    design, dependent = resamples.design, dependent_slabs(resamples)
+    pairs = 1 - products(resamples, resamples.sizes, dependent)
+    pairs[pairs < _NEGLIGIBLE] = 0
     identity = np.eye(len(design.cell_sizes))
     first, second = np.triu_indices(len(identity), 1)
     measures: dict[str, list[list[np.ndarray]]] = {factor.name: [] for factor in design.factors}
-    variances, cell_distances, cell_relatives = [], [], []
+    totals, cell_distances, cell_relatives = [], [], []
     for index, layer in enumerate(coordinates(states, projection, space)):
-        variance = layer.var(0).sum()
+        variance = variances(layer).sum()
         if space == "pca":
-            plain, independent = _in_refitted_planes(projection.scores[:, index], resamples)
+            plain, shared = _in_refitted_planes(projection.scores[:, index], resamples, dependent)
         else:
-            gram = layer @ layer.T
-            plain, independent = (_cell_products(design, weights, m) for m in (gram, gram * resamples.independent))
+            pooled = resamples.pooled(layer)
+            plain, shared = (products(resamples, pooled, slabs) for slabs in (None, dependent))
         between = np.sqrt(_squared(plain, identity[second] - identity[first], variance))
         divisor = between.mean(1) if len(design.factors) > 1 else np.full(len(between), np.nan)
         for factor in design.factors:
             contrasts = design.contrasts(factor)
             distance = np.sqrt(_squared(plain, contrasts, variance)).mean(1)
-            cross_validated = _squared(ratio(independent, pairs), contrasts, variance).mean(1)
+            cross_validated = _squared(ratio(plain - shared, pairs), contrasts, variance).mean(1)
             measures[factor.name].append([distance, ratio(distance, divisor), cross_validated])
         relative = resamples.curve(ratio(between, divisor[:, None]))
-        variances.append(variance)
+        totals.append(variance)
         cell_distances.append(between[0])
         cell_relatives.append(np.maximum([relative.value, *relative.interval()], 0))
     separations = {
         name: Separation(*map(resamples.curve, np.transpose(found, (1, 2, 0)))) for name, found in measures.items()
     }
-    return Geometry(separations, np.array(variances), np.array(cell_distances), np.array(cell_relatives))
+    return Geometry(separations, np.array(totals), np.array(cell_distances), np.array(cell_relatives))
 
 
-def _cell_products(design: Design, weights: Float[np.ndarray, "sample item"], matrix: np.ndarray) -> Products:
-    """For each two cells, the weighted sum of the matrix over their pairs of rows."""
-    rows = [np.flatnonzero(design.cells == cell) for cell in range(len(design.cell_sizes))]
-    own = [weights[:, members] for members in rows]
-    products = np.empty((len(weights), len(rows), len(rows)))
-    for one, other in zip(*np.triu_indices(len(rows)), strict=True):
-        spread = own[one] @ matrix[np.ix_(rows[one], rows[other])].astype(np.float64, copy=False)
-        products[:, one, other] = products[:, other, one] = np.einsum("si,si->s", spread, own[other])
-    return products
-
-
-def _in_refitted_planes(scores: Float[np.ndarray, "item component"], resamples: Resamples) -> tuple[Products, Products]:
+def _in_refitted_planes(
+    scores: Float[np.ndarray, "item component"], resamples: Resamples, dependent: list[Slab]
+) -> tuple[Products, Products]:
     """Which components make the plane is itself uncertain, so each resample fits its own."""
-    design, count = resamples.design, scores.shape[1]
-    means = resamples.item_weights @ scores
-    moments = resamples.item_weights @ (scores[:, :, None] * scores[:, None]).reshape(len(scores), -1)
-    axes = np.linalg.eigh(moments.reshape(-1, count, count) - means[:, :, None] * means[:, None]).eigenvectors
-    weighted = [resamples.weights * (axes[:, :, component] @ scores.T) for component in (-1, -2)]
-    centroids = np.stack(weighted, 1) @ np.eye(len(design.cell_sizes))[design.cells]
-    first, second = (_cell_products(design, each, resamples.independent) for each in weighted)
-    return centroids.transpose(0, 2, 1) @ centroids, first + second
+    pooled, count = resamples.pooled(scores), scores.shape[1]
+    first, second = np.tril_indices(count)
+    means, moments = resamples.sums(scores), np.zeros((len(resamples), count, count))
+    moments[:, first, second] = resamples.sums(scores[:, first] * scores[:, second])
+    axes = np.linalg.eigh(moments - means[:, :, None] * means[:, None], "L").eigenvectors
+
+    def along(component: int) -> Weigh:
+        return lambda rows: resamples.weights(rows) * (pooled[rows] @ axes[:, :, component].T).T
+
+    ones = np.ones((len(pooled), 1))
+    plain, shared = (
+        products(resamples, ones, slabs, along(-1)) + products(resamples, ones, slabs, along(-2))
+        for slabs in (None, dependent)
+    )
+    return plain, shared
 
 
 def _squared(products: Products, contrasts: Float[np.ndarray, "pair cell"], variance: float) -> np.ndarray:

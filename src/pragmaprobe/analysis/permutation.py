@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from jaxtyping import Int
 from pragmaprobe.analysis.design import Design, Factor
 from pragmaprobe.analysis.intervals import LEVEL
 from pragmaprobe.analysis.resampling import RESAMPLES, ByLayer, ratio
-from pragmaprobe.analysis.spaces import Layer
+from pragmaprobe.analysis.spaces import Layer, variances
+from pragmaprobe.data.mapped import pieces
 
 _TIE = 1e-6
 
@@ -37,7 +39,7 @@ def permuted_cells(design: Design, factor: Factor, seed: int, count: int = RESAM
     others = design.cells - step * factor.codes
     rows = pd.DataFrame({"group": design.groups, "level": factor.codes, "others": others})
     uniform = (rows.groupby("group")["level"].transform("nunique") == 1).to_numpy()
-    levels = np.empty((count, len(design)), dtype=int)
+    levels = np.empty((count, len(design)), dtype=np.int8)
     if not uniform.all():
         mixed = rows[~uniform]
         levels[:, ~uniform] = _shuffled(mixed["level"], mixed.groupby(["group", "others"]).ngroup(), generator, count)
@@ -45,23 +47,25 @@ def permuted_cells(design: Design, factor: Factor, seed: int, count: int = RESAM
         groups = rows[uniform].groupby("group")
         alike = groups["others"].agg(lambda cells: tuple(sorted(cells))).factorize()[0]
         levels[:, uniform] = _shuffled(groups["level"].first(), alike, generator, count)[:, groups.ngroup()]
-    return np.vstack([design.cells, others + step * levels])
+    return np.vstack([design.cells.astype(np.int8), others.astype(np.int8) + step * levels])
 
 
 def null(layers: Iterable[Layer], design: Design, factor: Factor, cells: Int[np.ndarray, "sample item"]) -> Null:
-    """Westfall and Young's correction: compare each layer with the permutations' largest standard score of any."""
+    """Westfall and Young's correction: compare each layer with the permutations' largest standard score of any.
+
+    The layers are centred.
+    """
     contrasts = design.contrasts(factor) / design.cell_sizes
     found = []
     for layer in layers:
         # Only the rows' inner products matter, and a wide layer has fewer rows than dimensions.
         gram = layer @ layer.T if layer.shape[1] > len(layer) else None
-        lengths = []
-        for contrast in contrasts:
-            weights = contrast[cells]
+        distances = np.zeros(len(cells))
+        for contrast, own in product(contrasts, pieces(len(cells), len(layer) // 4)):
+            weights = contrast[cells[own]]
             left, right = (weights @ layer,) * 2 if gram is None else (weights @ gram, weights)
-            lengths.append(np.sqrt(np.maximum(np.einsum("si,si->s", left, right), 0)))
-        distances = np.mean(lengths, axis=0)
-        found.append(np.where(distances > _TIE * np.sqrt(layer.var(0).sum()), distances, 0))
+            distances[own] += np.sqrt(np.maximum(np.einsum("si,si->s", left, right), 0)) / len(contrasts)
+        found.append(np.where(distances > _TIE * np.sqrt(variances(layer).sum()), distances, 0))
     samples = np.transpose(found)
     mean, spread = samples.mean(0), samples.std(0)
     scores = np.nan_to_num(ratio(samples - mean, np.where(spread > _TIE * mean, spread, 0)), nan=-np.inf)
@@ -72,6 +76,7 @@ def null(layers: Iterable[Layer], design: Design, factor: Factor, cells: Int[np.
 
 def _shuffled(values: pd.Series, strata: pd.Series, generator: np.random.Generator, count: int) -> np.ndarray:
     order = np.argsort(np.asarray(strata), kind="stable")
-    shuffled = np.empty((count, len(order)), dtype=int)
-    shuffled[:, order] = np.asarray(values)[np.argsort(np.asarray(strata) + generator.random(shuffled.shape), axis=1)]
+    shuffled = np.empty((count, len(order)), dtype=np.int8)
+    for own in (shuffled[piece] for piece in pieces(count, len(order))):
+        own[:, order] = np.asarray(values)[np.argsort(np.asarray(strata) + generator.random(own.shape), axis=1)]
     return shuffled

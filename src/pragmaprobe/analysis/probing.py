@@ -7,14 +7,14 @@ from itertools import pairwise
 import numpy as np
 from jaxtyping import Float
 from scipy.special import log_softmax
-from threadpoolctl import threadpool_limits
 
-from pragmaprobe.analysis.design import Codes, Design, Factor
+from pragmaprobe.analysis.design import Codes, Design
 from pragmaprobe.analysis.intervals import wilson
-from pragmaprobe.analysis.probes import Kind, Probe, fit_probe
+from pragmaprobe.analysis.probes import Kind, Lesson, Probe, fit_probes
 from pragmaprobe.analysis.resampling import ByLayer, Curve, Resamples, ratio
 from pragmaprobe.analysis.spaces import Layers
 from pragmaprobe.analysis.splits import Fold
+from pragmaprobe.data.mapped import layers_of
 
 SHARED_TRAINING = 2
 """Each row is tested once and trains the other folds' probes, which up to doubles the variance of an accuracy."""
@@ -23,6 +23,8 @@ BLOCKS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 
 Hits = Float[np.ndarray, "item layer"]
 """1 or 0 for each row that was tested, and NaN for the rest."""
+Task = tuple[Codes, Sequence[Fold]]
+"""The labels to read, and how rows are held out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +38,7 @@ class Fitted:
     def hits(self, states: Layers, *, recentre: bool = False) -> Hits:
         """Test on these or another checkpoint's states. `recentre` first takes out a shift that all rows share."""
         hits = np.full(states.shape[:2], np.nan)
-        for index, probes in enumerate(self.probes):
-            layer = states[:, index]
+        for index, (probes, layer) in enumerate(zip(self.probes, layers_of(states), strict=True)):
             for probe, fold in zip(probes, self.folds, strict=True):
                 probe = replace(probe, mean=layer[fold.train].mean(0, dtype=np.float64)) if recentre else probe
                 hits[fold.test, index] = probe.scores(layer[fold.test]).argmax(1) == self.labels[fold.test]
@@ -58,14 +59,18 @@ class Score:
 def fit(
     kind: Kind, states: Layers, labels: Codes, cells: Codes, folds: Sequence[Fold], *, scale: bool = True
 ) -> Fitted:
-    levels = labels.max() + 1
-    # These fits are so small that more threads only slow them down.
-    with threadpool_limits(1, "blas"):
-        probes = [
-            [fit_probe(kind, layer[f.train], labels[f.train], cells[f.train], levels, scale=scale) for f in folds]
-            for layer in states.swapaxes(0, 1)
-        ]
-    return Fitted(probes, folds, labels)
+    return fit_all(kind, states, [(labels, folds)], cells, scale=scale)[0]
+
+
+def fit_all(kind: Kind, states: Layers, tasks: Sequence[Task], cells: Codes, *, scale: bool = True) -> list[Fitted]:
+    """Many tasks cost little more than one."""
+    lessons = [Lesson(labels, labels.max() + 1, fold.train) for labels, folds in tasks for fold in folds]
+    probes = [fit_probes(kind, layer, lessons, cells, scale=scale) for layer in layers_of(states)]
+    ends = np.cumsum([len(folds) for _, folds in tasks])
+    return [
+        Fitted([own[end - len(folds) : end] for own in probes], folds, labels)
+        for end, (labels, folds) in zip(ends, tasks, strict=True)
+    ]
 
 
 def accuracy(hits: Hits, resamples: Resamples) -> Score:
@@ -92,23 +97,26 @@ def scored(curve: Curve) -> Score:
     return Score(curve.value, *curve.interval(), *curve.interval(simultaneous=True))
 
 
-def code_length(states: Layers, design: Design, factor: Factor, seed: int, *, scale: bool = True) -> ByLayer:
-    """The bits that it takes to send the labels, each block by a probe trained on those before (Voita and Titov 2020).
+def online_folds(design: Design, seed: int) -> list[Fold]:
+    """Blocks of whole groups, each tested by a probe that is trained on those before."""
+    count = design.groups.max() + 1
+    place = np.random.default_rng([seed, 4]).permutation(count)[design.groups]
+    return [
+        Fold(np.flatnonzero(place < start), np.flatnonzero((place >= start) & (place < stop)))
+        for start, stop in pairwise(np.unique(np.ceil(np.array(BLOCKS) * count)))
+    ]
+
+
+def code_length(states: Layers, design: Design, online: Fitted) -> ByLayer:
+    """The bits that it takes to send the labels, by linear probes on the online folds (Voita and Titov 2020).
 
     The first block is sent with the uniform code. Cells weigh the same, so that skewed labels compress nothing.
     """
-    count = design.groups.max() + 1
-    place = np.random.default_rng([seed, 4]).permutation(count)[design.groups]
-    ends = np.unique(np.ceil(np.array(BLOCKS) * count))
-    folds = [
-        Fold(np.flatnonzero(place < start), np.flatnonzero((place >= start) & (place < stop)))
-        for start, stop in pairwise(ends)
-    ]
-    bits = np.full(states.shape[:2], np.log2(len(factor.levels)))
-    for index, probes in enumerate(fit("linear", states, factor.codes, design.cells, folds, scale=scale).probes):
-        for probe, fold in zip(probes, folds, strict=True):
-            logprobs = log_softmax(probe.scores(states[fold.test, index]), axis=1)
-            bits[fold.test, index] = -logprobs[np.arange(len(fold.test)), factor.codes[fold.test]] / np.log(2)
+    bits = np.full(states.shape[:2], np.log2(online.labels.max() + 1))
+    for index, (probes, layer) in enumerate(zip(online.probes, layers_of(states), strict=True)):
+        for probe, fold in zip(probes, online.folds, strict=True):
+            logprobs = log_softmax(probe.scores(layer[fold.test]), axis=1)
+            bits[fold.test, index] = -logprobs[np.arange(len(fold.test)), online.labels[fold.test]] / np.log(2)
     return design.cell_sizes.mean() / design.cell_sizes[design.cells] @ bits
 
 

@@ -6,14 +6,16 @@ resampled too, and taken off the sum of their variances (Cameron, Gelbach and Mi
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy import stats
+import pandas as pd
+from jaxtyping import Float
+from scipy import sparse, stats
 
-from pragmaprobe.analysis.design import Design, nested
+from pragmaprobe.analysis.design import Codes, Design, nested
 from pragmaprobe.analysis.intervals import LEVEL
+from pragmaprobe.data.mapped import PIECE, pieces
 
 RESAMPLES = 1000
 """For one kind of unit. Crossed kinds get half as many each."""
@@ -84,49 +86,104 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Resamples:
+    """Sample 0 is the data itself. The sources' resamples follow it in turn: each unit's, and then their overlap's."""
+
     design: Design
-    weights: Float[np.ndarray, "sample item"]
-    """The first row is the sample itself. In every row, each cell's weights sum to 1."""
     units: tuple[str, ...]
     """What is resampled. A unit that lies inside another goes with it, and is not listed."""
+    sources: tuple[tuple[Codes, Float[np.ndarray, "unit resample"]], ...]
     freedoms: tuple[float, ...]
-    """One for each source: each unit, and then the overlap of several. The sources' resamples follow each other."""
+
+    def __len__(self) -> int:
+        return 1 + sum(draws.shape[1] for _, draws in self.sources)
+
+    @cached_property
+    def shared(self) -> list[Codes]:
+        """For each atom, the units that make rows depend on each other: those resampled, and any group across them."""
+        return [codes[self._firsts] for codes in self._shared_by_rows]
+
+    @cached_property
+    def cells(self) -> Codes:
+        """Of each atom. An atom is the rows that are alike in their cell and units, and so in their weights."""
+        return self.design.cells[self._firsts]
+
+    @cached_property
+    def sizes(self) -> Float[np.ndarray, "atom 1"]:
+        return self.pooled(np.ones((len(self.design), 1)))
+
+    def pooled(self, values: Float[np.ndarray, "item column"]) -> Float[np.ndarray, "atom column"]:
+        """Each atom's sum."""
+        if len(self._firsts) == len(values):
+            return values
+        return sparse.csr_array((np.ones(len(values)), (self._atoms, np.arange(len(values))))) @ values
+
+    def weights(self, atoms: np.ndarray | slice) -> Float[np.ndarray, "sample atom"]:
+        """Those of each of an atom's rows. In every sample, a cell's rows weigh 1 together."""
+        return (self._weigh(atoms) if self._all is None else self._all[atoms]).T
+
+    def sums(self, values: Float[np.ndarray, "item column"], by_cell: np.ndarray | None = None) -> np.ndarray:
+        """Each sample's sum of the cells' means, each times its entry of `by_cell`. By default, the rows' mean."""
+        factors = (self.design.cell_sizes / len(self.design) if by_cell is None else by_cell)[self.cells, None]
+        values = self.pooled(values)
+        parts = (self.weights(own) @ (values[own] * factors[own]) for own in pieces(len(values), len(self)))
+        return sum(parts, np.zeros(()))
 
     def curve(self, samples: Float[np.ndarray, "sample layer"]) -> Curve:
         shape = len(self.freedoms), (len(samples) - 1) // max(len(self.freedoms), 1), samples.shape[1]
         return Curve(samples[0], samples[1:].reshape(shape), self.freedoms)
 
-    @cached_property
-    def item_weights(self) -> Float[np.ndarray, "sample item"]:
-        """Weights that sum to 1 and leave each cell its share of the rows."""
-        return self.weights * self.design.cell_sizes[self.design.cells] / len(self.design)
-
     def item_mean(self, values: Float[np.ndarray, "item layer"]) -> Curve:
-        return self.curve(self.item_weights @ values)
+        return self.curve(self.sums(values))
 
     def cell_mean(self, values: Float[np.ndarray, "item layer"]) -> Curve:
         """Weigh all cells alike. Cells whose values are NaN are left out."""
-        known = ~np.isnan(values[:, 0])
-        weights = self.weights[:, known]
-        return self.curve(weights @ values[known] / weights.sum(1, keepdims=True))
+        known = ~np.isnan(values[:, :1])
+        sums = self.sums(np.hstack([np.where(known, values, 0), known]), np.ones(len(self.design.cell_sizes)))
+        return self.curve(sums[:, :-1] / sums[:, -1:])
 
     @cached_property
-    def independent(self) -> Bool[np.ndarray, "item item"]:
-        """The pairs of rows that share no group, and no task or frame that is resampled."""
-        units = [self.design.units[unit] for unit in ("group", *self.units)]
-        return np.logical_and.reduce([codes[:, None] != codes for codes in units])
+    def _shared_by_rows(self) -> list[Codes]:
+        units, groups = [self.design.units[unit] for unit in self.units], self.design.groups
+        return units if any(nested(groups, codes) for codes in units) else [*units, groups]
+
+    @cached_property
+    def _atoms(self) -> Codes:
+        return pd.MultiIndex.from_arrays([self.design.cells, *self._shared_by_rows]).factorize()[0]
+
+    @cached_property
+    def _firsts(self) -> np.ndarray:
+        return np.unique(self._atoms, return_index=True)[1]
+
+    def _drawn(self, atoms: np.ndarray | slice) -> Float[np.ndarray, "atom sample"]:
+        rows = self._firsts[atoms]
+        return np.hstack([np.ones((len(rows), 1)), *(draws[codes[rows]] for codes, draws in self.sources)])
+
+    def _weigh(self, atoms: np.ndarray | slice) -> Float[np.ndarray, "atom sample"]:
+        drawn = self._drawn(atoms)
+        return np.divide(drawn, self._totals[self.cells[atoms]], out=drawn)
+
+    @cached_property
+    def _totals(self) -> Float[np.ndarray, "cell sample"]:
+        members = np.eye(len(self.design.cell_sizes))[self.cells] * self.sizes
+        return sum((members[own].T @ self._drawn(own) for own in pieces(len(members), len(self))), np.zeros(()))
+
+    @cached_property
+    def _all(self) -> Float[np.ndarray, "atom sample"] | None:
+        """The weights of a large design are never all in memory."""
+        return self._weigh(slice(None)) if len(self.cells) * len(self) <= 2 * PIECE else None
 
 
+@lru_cache(maxsize=1)
 def resample(design: Design, seed: int = 0, count: int = RESAMPLES) -> Resamples:
     """A design with too few groups gets no resamples, and so no intervals."""
     units = resampled_units(design)
-    sources = [design.units[unit] for unit in units]
-    if len(sources) > 1:
-        sources.append(np.unique(sources, axis=1, return_inverse=True)[1].ravel())
+    kinds = [design.units[unit] for unit in units]
+    if len(kinds) > 1:
+        kinds.append(np.unique(kinds, axis=1, return_inverse=True)[1].ravel())
         count //= 2
     generator = np.random.default_rng([seed, 0])
-    blocks, freedoms = [np.ones((1, len(design)))], []
-    for codes in sources:
+    sources, freedoms = [], []
+    for codes in kinds:
         counts = design.count_in_cells(codes)
         peers = np.full(codes.max() + 1, codes.max() + 1)
         if nested(codes, design.cells):
@@ -134,11 +191,12 @@ def resample(design: Design, seed: int = 0, count: int = RESAMPLES) -> Resamples
             freedoms.append(float(np.sum(1 / counts) ** 2 / np.sum(1 / (counts**2 * (counts - 1)))))
         else:
             freedoms.append(float(counts.min() - 1))
-        # With this shape, the variance of a weighted mean is the usual unbiased estimate, however few the units.
-        blocks.append(generator.gamma((peers - 2) / peers, size=(count, len(peers)))[:, codes])
-    weights = np.concatenate(blocks)
-    totals = weights @ np.eye(len(design.cell_sizes))[design.cells]
-    return Resamples(design, weights / totals[:, design.cells], units, tuple(freedoms))
+        draws = np.empty((len(peers), count), dtype=np.float32)
+        for own in (draws.T[piece] for piece in pieces(count, len(peers))):
+            # With this shape, the variance of a weighted mean is the usual unbiased estimate, however few the units.
+            own[:] = generator.gamma((peers - 2) / peers, size=own.shape)
+        sources.append((codes, draws))
+    return Resamples(design, units, tuple(sources), tuple(freedoms))
 
 
 def resampled_units(design: Design) -> tuple[str, ...]:

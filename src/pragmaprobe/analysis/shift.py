@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from pragmaprobe.analysis.intervals import Estimate, mean_interval
+from pragmaprobe.data.mapped import layer_of, pieces
 
 
 def item_shifts(
@@ -12,10 +13,11 @@ def item_shifts(
     """|tuned - base| / |base|. A large shift shows that the states moved, not that they moved towards anything."""
     shifts = np.zeros(base.shape[:2])
     for layer in range(base.shape[1]):
-        before = base[:, layer].astype(np.float64)
-        moved, size = np.linalg.norm(tuned[:, layer] - before, axis=-1), np.linalg.norm(before, axis=-1)
-        # A padding token's embedding can be the zero vector, and stays it.
-        shifts[:, layer] = np.where(moved > 0, moved / np.where(size > 0, size, np.nan), 0)
+        for rows in pieces(len(base), base.shape[2]):
+            before, after = layer_of(base[rows], layer).astype(np.float64), layer_of(tuned[rows], layer)
+            moved, size = np.linalg.norm(after - before, axis=-1), np.linalg.norm(before, axis=-1)
+            # A padding token's embedding can be the zero vector, and stays it.
+            shifts[rows, layer] = np.where(moved > 0, moved / np.where(size > 0, size, np.nan), 0)
     return shifts
 
 

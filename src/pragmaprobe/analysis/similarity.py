@@ -7,18 +7,23 @@ from jaxtyping import Float
 
 from pragmaprobe.analysis.design import Factor
 from pragmaprobe.analysis.resampling import Curve, Resamples, ratio
-from pragmaprobe.analysis.spaces import Layer, Layers, centred
+from pragmaprobe.analysis.spaces import Layer, Layers, centred, standardised, variances
+from pragmaprobe.data.mapped import layers_of
 
 
-def cka(first: Layer, second: Layer) -> float:
+def cka(first: Layer, second: Layer, *, scale: bool = False) -> float:
     """Linear CKA from the unbiased HSIC (Song et al. 2012): near 0 for unrelated states, however wide they are.
 
     It ignores rotation, overall scale and a shared shift. It is NaN with under four rows, or where nothing varies.
+    `scale` standardises each dimension first.
     """
     if len(first) < 4:
         return np.nan
-    one, other = _u_centred(first), _u_centred(second)
-    return float(np.clip(ratio(np.vdot(one, other), np.linalg.norm(one) * np.linalg.norm(other)), -1, 1))
+    one, other = map(standardised if scale else centred, (first, second))
+    sizes = np.array([_hsic(layer, layer) for layer in (one, other)])
+    # Where a single row differs from the rest, the terms cancel but for rounding.
+    sizes[sizes < 1e-12 * np.array([np.vdot(layer, layer) ** 2 for layer in (one, other)])] = 0
+    return float(np.clip(ratio(np.array(_hsic(one, other)), np.sqrt(sizes.prod())), -1, 1))
 
 
 def direction_cosines(
@@ -32,31 +37,31 @@ def direction_cosines(
     design = resamples.design
     cosines = {}
     for levels, contrast in zip(combinations(factor.levels, 2), design.contrasts(factor), strict=True):
-        weights = resamples.weights * contrast[design.cells]
         found = []
-        for before, after in zip(base.swapaxes(0, 1), tuned.swapaxes(0, 1), strict=True):
-            direction, turned = (_direction(weights, centred(layer)) for layer in (before, after))
-            shift = resamples.item_weights @ (after.astype(np.float64) - before)
+        for before, after in zip(layers_of(base), layers_of(tuned), strict=True):
+            direction, turned = (_direction(resamples, contrast, centred(layer)) for layer in (before, after))
+            shift = resamples.sums(np.subtract(after, before, dtype=np.float64))
             found.append([_cosine(shift, direction), _cosine(turned, direction)])
         of_shift, of_direction = map(resamples.curve, np.transpose(found, (1, 2, 0)))
         cosines[levels] = of_shift, of_direction
     return cosines
 
 
-def _u_centred(layer: Layer) -> Float[np.ndarray, "item item"]:
-    layer = centred(layer)
-    gram = layer @ layer.T
-    np.fill_diagonal(gram, 0)
-    sums = gram.sum(0) / (len(gram) - 2)
-    gram += sums.sum() / (len(gram) - 1) - sums - sums[:, None]
-    np.fill_diagonal(gram, 0)
-    return gram
+def _hsic(first: Layer, second: Layer) -> float:
+    """Of centred layers, and but for a factor that depends on the number of rows alone."""
+    count = len(first)
+    if count < max(first.shape[1], second.shape[1]):
+        whole = np.vdot(first @ first.T, second @ second.T)
+    else:
+        whole = np.sum((first.T @ second) ** 2)
+    one, other = np.vecdot(first, first), np.vecdot(second, second)
+    return float(whole - count / (count - 2) * one @ other + one.sum() * other.sum() / (count - 1) / (count - 2))
 
 
-def _direction(weights: Float[np.ndarray, "sample item"], layer: Layer) -> Float[np.ndarray, "sample width"]:
+def _direction(resamples: Resamples, contrast: np.ndarray, layer: Layer) -> Float[np.ndarray, "sample width"]:
     """Where two levels coincide, what is left of their difference is rounding, and points nowhere."""
-    direction = weights @ layer
-    return direction * (np.sum(direction[0] ** 2) > 1e-12 * layer.var(0).sum())
+    direction = resamples.sums(layer, contrast)
+    return direction * (np.sum(direction[0] ** 2) > 1e-12 * variances(layer).sum())
 
 
 def _cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -5,9 +5,10 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Bool, Float
-from sklearn.decomposition import PCA
+from scipy.linalg import eigh
 
 from pragmaprobe.analysis.resampling import ratio
+from pragmaprobe.data.mapped import layer_of
 
 Space = Literal["pca", "full", "standardised"]
 SPACES: tuple[Space, ...] = ("pca", "full", "standardised")
@@ -30,22 +31,29 @@ class Projection:
 
 def varying(layer: Layer) -> Bool[np.ndarray, "width"]:
     """The dimensions that differ between rows by more than float32's rounding."""
-    return np.ptp(layer, axis=0) > 4 * np.finfo(np.float32).eps * np.abs(layer).max(0)
+    low, high = layer.min(0), layer.max(0)
+    return high - low > 4 * np.finfo(np.float32).eps * np.maximum(-low, high)
 
 
 def centred(layer: Layer) -> Layer:
-    layer = np.asarray(layer, dtype=np.float64)
-    return (layer - layer.mean(0)) * varying(layer)
+    copy = layer - layer.mean(0, dtype=np.float64)
+    copy *= varying(layer)
+    return copy
+
+
+def variances(centred_layer: Layer) -> Float[np.ndarray, "width"]:
+    return np.einsum("iw,iw->w", centred_layer, centred_layer) / len(centred_layer)
 
 
 def inverse_spread(centred_layer: Layer) -> Float[np.ndarray, "width"]:
     """What standardises each dimension; 0 for one that is constant."""
-    return np.nan_to_num(ratio(np.ones(1), centred_layer.std(0)))
+    return np.nan_to_num(ratio(np.ones(1), np.sqrt(variances(centred_layer))))
 
 
 def standardised(layer: Layer) -> Layer:
     layer = centred(layer)
-    return layer * inverse_spread(layer)
+    layer *= inverse_spread(layer)
+    return layer
 
 
 def project(states: Layers) -> Projection:
@@ -53,22 +61,30 @@ def project(states: Layers) -> Projection:
     items, depth, width = states.shape
     count = min(COMPONENTS, items, width)
     scores = np.zeros((items, depth, max(count, 2)))
-    variances = np.zeros((depth, width))
+    spreads = np.zeros((depth, width))
     previous = scores[:, 0].copy()
     for index in range(depth):
-        layer = centred(states[:, index])
-        variances[index] = layer.var(0)
+        layer = centred(layer_of(states, index))
+        spreads[index] = variances(layer)
         if layer.any():
             found = scores[:, index]
-            found[:, :count] = PCA(count, svd_solver="full").fit_transform(layer)
+            found[:, :count] = layer @ _leading_axes(layer, count)
             found *= np.where(np.sum(found * previous, axis=0) < 0, -1, 1)
-            # Two distinct states span one component. The rest is rounding, which a figure would blow up.
-            found[:, found.std(0) < 1e-9 * found[:, 0].std()] = 0
             previous = found
-    totals = variances.sum(1)
+    totals = spreads.sum(1)
     return Projection(
         scores,
         ratio(scores[..., :2].var(0), totals[:, None]),
-        np.where(totals > 0, variances.argmax(1), np.nan),
-        ratio(variances.max(1), totals),
+        np.where(totals > 0, spreads.argmax(1), np.nan),
+        ratio(spreads.max(1), totals),
     )
+
+
+def _leading_axes(layer: Layer, count: int) -> Float[np.ndarray, "width component"]:
+    """From the smaller of the two product matrices. As in scikit-learn, each axis's largest entry is positive."""
+    size, wide = min(layer.shape), layer.shape[1] > len(layer)
+    values, axes = eigh(layer @ layer.T if wide else layer.T @ layer, subset_by_index=(size - count, size - 1))
+    # Two distinct states span one component. The rest is rounding, which a figure would blow up.
+    axes = (layer.T @ axes if wide else axes)[:, ::-1] * (values[::-1] > 1e-12 * values[-1])
+    signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(count)])
+    return np.nan_to_num(ratio(axes * signs, np.linalg.norm(axes, axis=0)))

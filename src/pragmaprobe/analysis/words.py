@@ -9,9 +9,15 @@ import regex
 from pragmaprobe.analysis.spaces import Layers
 
 MOST_WORDS = 5000
+MOST_COUNTS = 50_000_000
+"""Over all sentences. Past 10,000 of them, this leaves room for fewer words."""
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _TOKEN = regex.compile(rf"[^\W{_UNSPACED}]+|\S")
+
+
+def most_words(sentences: int) -> int:
+    return min(MOST_WORDS, MOST_COUNTS // sentences)
 
 
 def bag_of_words(texts: Sequence[str]) -> Layers:
@@ -21,7 +27,7 @@ def bag_of_words(texts: Sequence[str]) -> Layers:
     """
     bags = [Counter(_TOKEN.findall(text.casefold())) for text in texts]
     spread = Counter(word for bag in bags for word in bag)
-    columns = {word: at for at, (word, count) in enumerate(spread.most_common(MOST_WORDS)) if count > 1}
+    columns = {word: at for at, (word, count) in enumerate(spread.most_common(most_words(len(texts)))) if count > 1}
     counts = np.zeros((len(texts), 1, max(len(columns), 1)), dtype=np.float32)
     for row, bag in zip(counts, bags, strict=True):
         for word in bag.keys() & columns.keys():

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pragmaprobe.data.downloads import data_folder
-from pragmaprobe.data.tables import Row, read_table, read_text
+from pragmaprobe.data.limits import read_text
+from pragmaprobe.data.tables import Row, read_table
 from pragmaprobe.errors import PragmaprobeError
 
 Rows = list[dict[str, Any]]

@@ -7,8 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from pragmaprobe.data.images import CaptionedImage
+from pragmaprobe.data.limits import read_json_text
 from pragmaprobe.data.questions import plain
-from pragmaprobe.data.tables import SUFFIXES, read_table, read_text, require_small
+from pragmaprobe.data.tables import SUFFIXES, read_table
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 from pragmaprobe.progress import say
 
@@ -62,10 +63,10 @@ def _published_entries(path: Path) -> list[_Entry]:
     """None, unless the file is in one of the two published layouts."""
     if path.suffix.lower() != ".json":
         return []
-    require_small(path)
+    text = read_json_text(path)
     try:
-        content = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError):
+        content = json.loads(text)
+    except ValueError:
         return []
     if not isinstance(content, dict) or not isinstance(images := content.get("images"), list):
         return []

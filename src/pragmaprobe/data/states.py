@@ -1,14 +1,17 @@
 """Hidden states with their metadata, in memory and in a safetensors file."""
 
 import json
+import math
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from jaxtyping import Float
 from safetensors import SafetensorError, safe_open
 
+from pragmaprobe.data import mapped
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.storage import replacing
 
@@ -47,7 +50,7 @@ def load_states(path: Path | str) -> States:
         with safe_open(Path(path).expanduser(), "numpy") as file:
             facts = json.loads((file.metadata() or {}).get("pragmaprobe", "{}"))
             version = facts.pop("format_version", None)
-            values = file.get_tensor("values") if version == FORMAT_VERSION else None
+            values = _values(Path(path).expanduser(), file) if version == FORMAT_VERSION else None
     except (OSError, ValueError, SafetensorError) as error:
         raise PragmaprobeError(f"Cannot read {path} as saved states ({first_line(error)}).") from error
     if version is None:
@@ -59,3 +62,12 @@ def load_states(path: Path | str) -> States:
             f"{path} is in format {version}, and this pragmaprobe knows {FORMAT_VERSION}; upgrade it."
         )
     return States(values, **facts | {"layers": tuple(facts["layers"]), "texts": tuple(facts["texts"])})
+
+
+def _values(path: Path, file: Any) -> np.ndarray:
+    """The one tensor is the end of the file, so a large one can be mapped from there."""
+    stored = file.get_slice("values")
+    size = 4 * math.prod(shape := tuple(stored.get_shape()))
+    if size <= mapped.LARGEST_IN_MEMORY or stored.get_dtype() != "F32" or len(file.keys()) > 1:
+        return file.get_tensor("values")
+    return np.memmap(path, "<f4", "r", path.stat().st_size - size, shape)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from pragmaprobe.data.downloads import Published, data_folder, locate
-from pragmaprobe.data.tables import Row, read_text
+from pragmaprobe.data.limits import read_text
+from pragmaprobe.data.tables import Row
 
 CREDIT = (
     "The Switchboard Dialog Act Corpus (Jurafsky et al. 1997; Stolcke et al. 2000), labelled by its annotators, as "

@@ -4,20 +4,22 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pragmaprobe.data import limits
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.workbooks import Unreadable, read_sheets
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 
-LARGEST_FILE_MB = 200
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson")
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
+_TOO_LONG = f"a cell longer than the limit of {limits.LONGEST_TEXT:,} characters"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Row:
             return ""
         if isinstance(value, float) and value.is_integer():
             return str(int(value))
+        limits.require_at_most(f"{self.place}: {column!r}", len(str(value)), limits.LONGEST_TEXT, "characters")
         return str(value).replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").strip()
 
     def fault(self, what: str) -> PragmaprobeError:
@@ -57,12 +60,13 @@ def read_table(path: Path, required: Collection[str]) -> list[Row]:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise PragmaprobeError(f"{path}: cannot read this kind of file; save it as one of {', '.join(SUFFIXES)}.")
-    require_small(path)
+    limits.require_size(path)
+    delimited = suffix in (".csv", ".tsv")
     if suffix == ".xlsx" and path.stat().st_size:
         rows = _read_workbook(path, required)
-    elif not (text := read_text(path)).strip():
+    elif not (text := (limits.read_text if delimited else limits.read_json_text)(path)).strip():
         raise PragmaprobeError(f"{path} is empty; it needs the columns {_listed(required)}, and at least one row.")
-    elif suffix in (".csv", ".tsv"):
+    elif delimited:
         rows = _read_delimited(path, text, required)
     else:
         rows = _read_json(path, text, required)
@@ -71,20 +75,10 @@ def read_table(path: Path, required: Collection[str]) -> list[Row]:
     return rows
 
 
-def require_small(path: Path) -> None:
-    if path.stat().st_size > LARGEST_FILE_MB * 2**20:
-        raise PragmaprobeError(f"{path} is larger than the limit of {LARGEST_FILE_MB} MB; split it.")
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise PragmaprobeError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8').") from error
-
-
 def _read_delimited(path: Path, text: str, required: Collection[str]) -> list[Row]:
     top = text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
+    for line in top:
+        limits.require_at_most(path, max(map(line.count, _SEPARATORS)), limits.MOST_COLUMNS, "columns")
     try:
         splits = [
             (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
@@ -93,7 +87,7 @@ def _read_delimited(path: Path, text: str, required: Collection[str]) -> list[Ro
         ]
         skipped, separator, _ = splits[_find_header(str(path), [cells for _, _, cells in splits], required)]
     except csv.Error as error:
-        raise PragmaprobeError(f"{path}: cannot read its first lines ({first_line(error)}).") from error
+        raise PragmaprobeError(f"{path}: one of its first lines has {_TOO_LONG}; shorten it.") from error
     body = text.split("\n", skipped)[-1]
     reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
     grid: list[list[str]] = []
@@ -101,8 +95,8 @@ def _read_delimited(path: Path, text: str, required: Collection[str]) -> list[Ro
         grid.extend(reader)
     except csv.Error as error:
         raise PragmaprobeError(
-            f"{path}, row {skipped + len(grid) + 1}: a quotation mark is unbalanced, or a cell is too long "
-            f'({first_line(error)}). Put the whole cell in quotes, and double those inside it: "".'
+            f"{path}, row {skipped + len(grid) + 1}: a quotation mark is unbalanced, or it has {_TOO_LONG}. "
+            'Put the whole cell in quotes, and double those inside it: "".'
         ) from error
     return list(_rows_under_header(str(path), grid, skipped + 1))
 
@@ -125,7 +119,10 @@ def _read_json(path: Path, text: str, required: Collection[str]) -> list[Row]:
         while at < len(text):
             value, at = decoder.raw_decode(text, space.match(text, at).end())  # type: ignore[union-attr]
             values.append(value)
-    except (ValueError, RecursionError) as error:
+            limits.require_at_most(path, len(values), limits.MOST_ROWS, "rows")
+    except PragmaprobeError:
+        raise
+    except ValueError as error:
         raise PragmaprobeError(f"{path} is not valid JSON ({first_line(error)}); mend it there.") from error
     if len(values) == 1 and isinstance(values[0], dict) and not _names(values[0]) & set(required):
         lists = [value for value in values[0].values() if isinstance(value, list)]
@@ -133,6 +130,7 @@ def _read_json(path: Path, text: str, required: Collection[str]) -> list[Row]:
             values = lists
     if len(values) == 1 and isinstance(values[0], list):
         values = values[0]
+    limits.require_at_most(path, len(values), limits.MOST_ROWS, "rows")
     rows = []
     for number, record in enumerate(values, 1):
         place = f"{path}, record {number}"
@@ -172,10 +170,11 @@ def _rows_under_header(source: str, grid: Sequence[Sequence[Any]], header_row: i
             yield row
 
 
-def _columns(place: str, cells: Iterable[Any]) -> list[str]:
+def _columns(place: str, cells: Collection[Any]) -> list[str]:
+    limits.require_at_most(place, len(cells), limits.MOST_COLUMNS, "columns")
     columns = [column_name(cell) for cell in cells]
-    for name in columns:
-        if name and columns.count(name) > 1:
+    for name, count in Counter(columns).items():
+        if name and count > 1:
             raise PragmaprobeError(f"{place}: the column {name!r} occurs twice; rename or remove one.")
     return columns
 

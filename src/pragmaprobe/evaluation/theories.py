@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pragmaprobe.data.tables import read_text
+from pragmaprobe.data.limits import read_text
 from pragmaprobe.errors import PragmaprobeError
 
 PLACE = "{question}"
-LARGEST_FILE_KB = 200
+LARGEST_FILE_MB = 0.2
 
 _FORMAT = (
     "End your reply with a line that holds [Answer], then the number of the option that you choose, then that "
@@ -132,8 +132,6 @@ def load_method(name: str) -> Method:
 def read_prompt(name: str, kind: str, known: Iterable[str]) -> str:
     if not (path := Path(name).expanduser()).is_file():
         raise PragmaprobeError(f"{name!r} is neither a file nor a {kind}; the {kind}s are {', '.join(known)}.")
-    if path.stat().st_size > LARGEST_FILE_KB * 2**10:
-        raise PragmaprobeError(f"{path} is larger than the limit of {LARGEST_FILE_KB} kB for a prompt; shorten it.")
-    if not (text := read_text(path).strip()):
+    if not (text := read_text(path, LARGEST_FILE_MB).strip()):
         raise PragmaprobeError(f"{path} is empty; write the prompt in it.")
     return text

@@ -1,15 +1,16 @@
 """What every study and analysis returns."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.page import Page
-from pragmaprobe.reports.run_folder import RunFolder
 
 Tables = dict[str, pd.DataFrame]
 
@@ -21,7 +22,11 @@ class Result:
     tables: Tables = field(repr=False)
     finding: str | None = None
     report: Path | None = None
-    page: Page | None = field(default=None, repr=False, compare=False)
+    _draw: Callable[[], Page] | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def page(self) -> Page | None:
+        return self._draw() if self._draw else None
 
     @property
     def figures(self) -> dict[str, Figure]:
@@ -35,10 +40,6 @@ class Result:
         return f'<iframe sandbox="allow-scripts" style="width:100%;height:45em;border:0" srcdoc="{source}"></iframe>'
 
 
-def publish(run: RunFolder, tables: Mapping[str, pd.DataFrame], page: Page) -> Result:
-    for name, table in tables.items():
-        run.write_table(name, table)
-    page.write(run)
-    figures = [f"figures/{name}.{kind}" for name in page.figures for kind in ("png", "pdf")]
-    run.keep_only([*(f"tables/{name}.csv" for name in tables), *figures])
-    return Result(dict(tables), page.finding, run.path / "report.html", page)
+def unsaved(tables: Tables, draft: Draft) -> Result:
+    """The result of an analysis that has no run folder."""
+    return Result(tables, draft.finding, None, partial(draft.page, dict(tables), None))

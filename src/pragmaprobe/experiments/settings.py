@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from pragmaprobe.data.limits import read_text
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.models.tuned_layers import needs_float32
 
@@ -74,7 +75,7 @@ class StudySettings(LoadingSettings):
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+        content = tomllib.loads(read_text(path.expanduser(), largest_mb=0.1))
+    except (OSError, ValueError, RecursionError) as error:
         raise PragmaprobeError(f"Cannot read {path} as TOML settings ({first_line(error)}).") from error
     return {name.replace("-", "_"): value for name, value in content.items()}

@@ -51,8 +51,9 @@ def load_direction(path: Path | str) -> Direction:
     try:
         with safe_open(Path(path).expanduser(), "numpy") as file:
             facts = json.loads((file.metadata() or {}).get("pragmaprobe_direction", "{}"))
-            if facts.get("format_version") != FORMAT_VERSION:
-                raise ValueError("Direction.save did not write it, or a later pragmaprobe did")
+            if (version := facts.get("format_version")) != FORMAT_VERSION:
+                newer = f"it is in direction format {version}, and this pragmaprobe knows {FORMAT_VERSION}; upgrade it"
+                raise ValueError(newer if version else "Direction.save did not write it")
             arrays = file.get_tensor("vectors"), file.get_tensor("spreads")
     except (OSError, ValueError, SafetensorError) as error:
         raise PragmaprobeError(f"Cannot read {path} as a direction ({first_line(error)}).") from error

@@ -7,11 +7,13 @@ from itertools import groupby
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
 from pragmaprobe.models.guard import verdict
-from pragmaprobe.models.layouts import Item, Layout, Trunk, padded_layout, tree_layout
+from pragmaprobe.models.layouts import Item, Layout, Trunk, padded_layout, takes_tiles, tree_layout
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.tree import Ids, shared_length, split_into_trees
 
 CPU_BUDGET = 512
+TILED_BUDGET = 1024
+"""Where attention is cheap, longer rows make the matrix products faster. benchmarks/budget.py compares them."""
 GPU_BUDGET = 2048
 SHORTEST_TRUNK = 16
 
@@ -38,6 +40,7 @@ def plan(model: Model, items: Sequence[Item], *, budget: int | None = None, reus
     longest = max(map(len, sequences))
     if anatomy.rescales_above and longest > anatomy.rescales_above:
         return Plan([[index] for index in range(len(items))], tree=False)
+    tree_budget = budget or (TILED_BUDGET if takes_tiles(model) else _default_budget(model))
     budget = budget or _default_budget(model)
     if any(item.sight and not item.sight.encoded for item in items):
         batches = split_by_length(sequences, budget)
@@ -49,7 +52,7 @@ def plan(model: Model, items: Sequence[Item], *, budget: int | None = None, reus
 
     common = min(shared_length(min(sequences), max(sequences)), *(item.first_needed for item in items))
     # A row has room for two whole items, or the options of a long prompt would each get a row of their own.
-    size = max(common + budget, 2 * longest - common)
+    size = max(common + tree_budget, 2 * longest - common)
     batches = split_into_trees(sequences, min(size, anatomy.context_length or size))
     reuse = reuse_trunk and len(batches) > 1 and common >= SHORTEST_TRUNK
     return Plan(batches, tree=True, trunk=common if reuse and verdict(model, _default_budget(model)).trunk else 0)

@@ -16,6 +16,7 @@ from pragmaprobe.models.batching import plan
 from pragmaprobe.models.edits import Edit, in_force
 from pragmaprobe.models.forward import edited
 from pragmaprobe.models.hooks import Places, editing
+from pragmaprobe.models.key_cache import SPARE, drop_rows, roomy_cache
 from pragmaprobe.models.layouts import Item, Trunk, tree_layout
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.replies import Sampling
@@ -61,7 +62,7 @@ def decode_shared(
     # Padding repeats a row's own token, so that the repetition penalty can read the rows as they are.
     past = torch.tensor([prompt[:1] * (width - len(prompt)) + prompt for prompt in prompts], device=model.device)
     mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=model.device)
-    cache = _prefill(model, [prompt[:-1] for prompt in prompts], trunk)
+    cache = _prefill(model, [prompt[:-1] for prompt in prompts], trunk, max(limits))
     choose, rows = Chooser(model, prompts, sampling), list(range(len(prompts)))
     replies: list[list[int]] = [[] for _ in prompts]
     while rows:
@@ -78,9 +79,8 @@ def decode_shared(
             if token not in stops and len(replies[row]) < limits[row]:
                 going.append(place)
         if len(going) < len(rows):
-            kept = torch.tensor(going, dtype=torch.long, device=model.device)
-            cache.batch_select_indices(kept)
-            past, mask, rows = past[kept], mask[kept], [rows[place] for place in going]
+            kept = drop_rows(cache, going)
+            past, mask, rows = past[kept], mask[kept], [rows[place] for place in kept]
     return list(map(tuple, replies))
 
 
@@ -132,7 +132,7 @@ def _editing_step(model: Model, lengths: Sequence[int], written: Sized) -> Abstr
     return editing(model, [(edit, partial(locate, edit)) for edit in in_force(model)])
 
 
-def _prefill(model: Model, prefixes: Sequence[Ids], trunk: Trunk | None) -> DynamicCache:
+def _prefill(model: Model, prefixes: Sequence[Ids], trunk: Trunk | None, steps: int) -> DynamicCache:
     """Each row's keys and values, padded on the left. A cache built without the configuration keeps every key."""
     width = max(map(len, prefixes))
     filled = [row for row, prefix in enumerate(prefixes) if prefix]
@@ -147,16 +147,14 @@ def _prefill(model: Model, prefixes: Sequence[Ids], trunk: Trunk | None) -> Dyna
         with edited(model, own, layout):
             model.network.base_model(**inputs | {"use_cache": True})
         pairs = [(layer.keys[0], layer.values[0]) for layer in inputs["past_key_values"].layers]
-        layers = layers or [[t.new_zeros(len(prefixes), len(t), width, t.shape[2]) for t in pair] for pair in pairs]
+        shape = len(prefixes), width + min(steps, SPARE)
+        layers = layers or [[t.new_zeros(shape[0], len(t), shape[1], t.shape[2]) for t in pair] for pair in pairs]
         for index, path in zip(batch, layout.paths, strict=True):
             nodes = torch.as_tensor(path + (trunk.length if trunk else 0), device=model.device)
             for padded, pair in zip(layers, pairs, strict=True):
                 for target, source in zip(padded, pair, strict=True):
-                    target[filled[index], :, width - len(path) :] = source[:, nodes]
-    cache = DynamicCache()
-    while layers:
-        cache.update(*layers.pop(0), len(cache.layers))
-    return cache
+                    target[filled[index], :, width - len(path) : width] = source[:, nodes]
+    return roomy_cache(layers, width)
 
 
 def _next(place: int | None) -> int | None:

@@ -1,28 +1,27 @@
 """Run a job of items: planned into batches, cached, and returned in input order."""
 
 import functools
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from jaxtyping import Float
 
+from pragmaprobe.caching import Arrays
+from pragmaprobe.data.mapped import allocate, release
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.batching import plan
-from pragmaprobe.models.cache import Arrays, cache_for
+from pragmaprobe.models.cache import cache_for
 from pragmaprobe.models.edits import in_force
-from pragmaprobe.models.forward import Output, Tap, forward, run_trunk
-from pragmaprobe.models.layouts import Item, Trunk, padded_layout
+from pragmaprobe.models.forward import NO_LAYERS, Start, Tap, finite, forward, joined, run_trunk
+from pragmaprobe.models.layouts import Item, Layout, Trunk, padded_layout
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.shrinking import Shrinking
 from pragmaprobe.models.tracing import trace
 from pragmaprobe.processes import shared_out, team
 from pragmaprobe.progress import Advance, ignore
-from pragmaprobe.storage import cache_folder, digest
-
-LARGEST_IN_MEMORY = 512 * 2**20
-NO_LAYERS = Tap()
+from pragmaprobe.storage import digest
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def run(
     job = plan(model, items, budget=budget)
     store = cache_for(model) if cache else None
     row_of_item = np.cumsum([bool(item.read) for item in items]) - 1
-    logprobs = np.zeros(len(items))
+    logprobs, shrinking = np.zeros(len(items)), Shrinking()
     states = np.empty((0, 0, 0), dtype=np.float32)
     if team().size > 1 and len(set(team().gather(digest([job, tap, items])))) > 1:
         raise PragmaprobeError("The processes have different inputs; give all the same, and each gets every result.")
@@ -55,14 +54,17 @@ def run(
     def trunk() -> Trunk | None:
         return run_trunk(model, items[0].ids[: job.trunk]) if job.trunk else None
 
+    def one_pass(batch: Sequence[Item]) -> Arrays:
+        layout = job.layout(model, batch, trunk())
+        output = trace(model, model.tracer, batch, layout, tap) if model.tracer else forward(model, batch, layout, tap)
+        return finite(model, output)
+
     def compute(indices: list[int]) -> Arrays:
         batch = [items[index] for index in indices]
         key = (job.tree, job.trunk, tap, batch)
         if store and (held := store.get(key)):
             return held
-        layout = job.layout(model, batch, trunk())
-        output = trace(model, model.tracer, batch, layout, tap) if model.tracer else forward(model, batch, layout, tap)
-        arrays = finite(model, output)
+        arrays = joined(shrinking.pieces(one_pass, batch))
         if store:
             store.put(key, arrays)
         return arrays
@@ -72,21 +74,20 @@ def run(
             logprobs[indices] = arrays["logprobs"]
             if arrays["states"].size:
                 if not states.size:
-                    states = _allocate((int(row_of_item[-1]) + 1, *arrays["states"].shape[1:]))
+                    states = allocate((int(row_of_item[-1]) + 1, *arrays["states"].shape[1:]))
                 states[[row_of_item[index] for index in indices if items[index].read]] = arrays["states"]
+                release(states)
             advance(done / len(job.batches))
     return Readout(logprobs, states)
 
 
-def finite(model: Model, output: Output) -> Arrays:
-    arrays = {"logprobs": output.logprobs.cpu().numpy(), "states": output.states.cpu().numpy()}
-    if not all(np.isfinite(values).all() for values in arrays.values()):
-        raise PragmaprobeError(f"{model.name} gave values that are not finite in {model.dtype}.")
-    return arrays
-
-
 def logprobs_with_gradient(
-    model: Model, items: Sequence[Item], network: torch.nn.Module, *, in_one_pass: bool = False
+    model: Model,
+    items: Sequence[Item],
+    network: torch.nn.Module,
+    start: Callable[[Sequence[Item], Layout], Start | None] = lambda items, layout: None,
+    *,
+    in_one_pass: bool = False,
 ) -> Float[torch.Tensor, "item"]:
     """Score the answers for a training step, through the trainer's wrapper of the network."""
     if in_one_pass:
@@ -95,14 +96,6 @@ def logprobs_with_gradient(
     scores = []
     for indices in job.batches:
         batch = [items[index] for index in indices]
-        scores.append(forward(model, batch, job.layout(model, batch), NO_LAYERS, network).logprobs)
+        layout = job.layout(model, batch)
+        scores.append(forward(model, batch, layout, NO_LAYERS, network, start(batch, layout)).logprobs)
     return torch.cat(scores)[np.argsort(np.concatenate(job.batches))]
-
-
-def _allocate(shape: tuple[int, ...]) -> np.ndarray:
-    if np.prod(shape) * 4 <= LARGEST_IN_MEMORY:
-        return np.empty(shape, dtype=np.float32)
-    # The system's temporary folder may itself be memory. The file goes when the array does.
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
-        return np.memmap(file, dtype=np.float32, mode="w+", shape=shape)

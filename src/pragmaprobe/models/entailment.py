@@ -14,6 +14,7 @@ from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.devices import pick_device
 from pragmaprobe.models.fingerprint import network_hash
 from pragmaprobe.models.loading import commit_of, explained, load_tokenizer, split_revision
+from pragmaprobe.models.shrinking import Shrinking
 from pragmaprobe.progress import Advance, ignore
 
 BATCH = 16
@@ -52,12 +53,15 @@ class Entailer:
         longest = min(self.tokenizer.model_max_length, getattr(self.config, "max_position_embeddings", np.inf))
         lengths = np.array([np.size(row["input_ids"]) for row in rows])
         order = [index for index in np.argsort(lengths, kind="stable") if lengths[index] <= longest]
-        found = np.full(len(pairs), np.nan)
-        for start in range(0, len(order), BATCH):
-            chosen = order[start : start + BATCH]
+        found, shrinking = np.full(len(pairs), np.nan), Shrinking()
+
+        def classify(chosen: Sequence[int]) -> None:
             batch = self.tokenizer.pad([rows[index] for index in chosen], return_tensors="pt").to(self._network.device)
             found[chosen] = self._network(**batch).logits.softmax(-1)[:, _label(self.config)].cpu().numpy()
-            advance((start + len(chosen)) / len(order))
+
+        for start in range(0, len(order), BATCH):
+            shrinking.pieces(classify, order[start : start + BATCH])
+            advance(min((start + BATCH) / len(order), 1))
         return found
 
     @cached_property

@@ -49,8 +49,14 @@ def fingerprint(model: Model) -> str:
             "attention": model.network.config._attn_implementation,
             "adapters": adapters,
             "dtype": model.dtype,
-            "device": torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else model.device.type,
-            "threads": torch.get_num_threads(),
-            "libraries": (torch.__version__, transformers.__version__),
+            **rounding(model.device),
         }
     )
+
+
+def rounding(device: torch.device) -> dict[str, object]:
+    return {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "threads": torch.get_num_threads(),
+        "libraries": (torch.__version__, transformers.__version__),
+    }

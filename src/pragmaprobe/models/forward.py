@@ -10,6 +10,8 @@ import torch
 from jaxtyping import Float, Int
 from transformers import DynamicCache
 
+from pragmaprobe.caching import Arrays
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.edits import Edit
 from pragmaprobe.models.hooks import Places, editing, starting, watching
 from pragmaprobe.models.layouts import Item, Layout, Trunk, tree_layout
@@ -23,6 +25,9 @@ class Tap:
 
     layers: tuple[int, ...] = ()
     final_norm: bool = False
+
+
+NO_LAYERS = Tap()
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,21 @@ def forward(
         answers = torch.tensor([token for item in items for token in item.answer], device=predicted.device)
         logprobs = answer_sums(items, predicted[rows, answers])
     return Output(logprobs, torch.stack([states[layer] for layer in layers], 1) if layers else torch.empty(0, 0, 0))
+
+
+def finite(model: Model, output: Output) -> Arrays:
+    arrays = {"logprobs": output.logprobs.cpu().numpy(), "states": output.states.cpu().numpy()}
+    if not all(np.isfinite(values).all() for values in arrays.values()):
+        raise PragmaprobeError(f"{model.name} gave values that are not finite in {model.dtype}.")
+    return arrays
+
+
+def joined(pieces: Sequence[Arrays]) -> Arrays:
+    """A piece in which no item reads has no states."""
+    return {
+        name: np.concatenate([piece[name] for piece in pieces if piece[name].size] or [values])
+        for name, values in pieces[0].items()
+    }
 
 
 def predictions(

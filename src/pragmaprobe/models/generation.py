@@ -20,6 +20,7 @@ from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
 from pragmaprobe.models.replies import RAW_CUE, Reply, ReplyStore, Sampling
+from pragmaprobe.models.shrinking import Shrinking
 from pragmaprobe.models.tree import Ids, shared_length
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, Progress, ignore
@@ -87,20 +88,21 @@ class LocalRespondent:
             common = min(shared_length(ordered[0], ordered[-1]), min(map(len, ordered)) - 2)
             return run_trunk(model, ordered[0][:common]) if common >= SHORTEST_TRUNK and not edits else None
 
-        done = 0
+        def write(batch: Sequence[Ids]) -> None:
+            limits = [self._limit(prompt, sampling) for prompt in batch]
+            if shared:
+                written = decode_shared(model, batch, limits, sampling, self._stops, trunk())
+            else:
+                written = decode_plain(model, [routed[each] for each in batch], limits[0], sampling, self._stops)
+            for prompt, tokens in zip(batch, written, strict=True):
+                store.put(keys[prompt], found.setdefault(prompt, self._reply(prompt, tokens, sampling)))
+
+        done, shrinking = 0, Shrinking()
         with model.reading(), model.precision():
             pixels = any(item.sight and not item.sight.encoded for item in items)
             for batch in [[prompt] for prompt in ordered] if pixels else self._batches(ordered, longest, shared):
                 if not all(prompt in found for prompt in batch):
-                    limits = [self._limit(prompt, sampling) for prompt in batch]
-                    if shared:
-                        written = decode_shared(model, batch, limits, sampling, self._stops, trunk())
-                    else:
-                        written = decode_plain(
-                            model, [routed[each] for each in batch], limits[0], sampling, self._stops
-                        )
-                    for prompt, tokens in zip(batch, written, strict=True):
-                        store.put(keys[prompt], found.setdefault(prompt, self._reply(prompt, tokens, sampling)))
+                    shrinking.pieces(write, batch)
                 done += len(batch)
                 advance(done / len(ordered))
         return [found[prompt] for prompt in prompts]
@@ -128,7 +130,9 @@ class LocalRespondent:
         size = int(np.clip(memory // (per_token * model.dtype.itemsize * longest), 1, most))
         mixed = shared or model.anatomy.encoder_decoder
         runs = [ordered] if mixed else [list(run) for _, run in groupby(sorted(ordered, key=len), len)]
-        return [run[start : start + size] for run in runs for start in range(0, len(run), size)]
+        # A step reads all the weights however few its rows, so no batch is left nearly empty.
+        places = [(run, np.array_split(np.arange(len(run)), -(-len(run) // size))) for run in runs]
+        return [[run[at] for at in batch] for run, batches in places for batch in batches]
 
     @cached_property
     def _stops(self) -> frozenset[int]:

@@ -10,9 +10,11 @@ import torch
 from jaxtyping import Int
 from transformers import DynamicCache
 
+from pragmaprobe.models.anatomy import TESTED_FAMILIES
 from pragmaprobe.models.edits import Edit
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.sights import Sight, showing
+from pragmaprobe.models.tiles import tiled
 from pragmaprobe.models.tree import Ids, grow
 
 _TOKEN_BITS, _MARK_BITS = 22, 40
@@ -90,6 +92,12 @@ class Layout:
         return self.inputs["input_ids"].numel()
 
 
+def takes_tiles(model: Model) -> bool:
+    """Tiles have been measured only on a CPU."""
+    config = model.network.config.get_text_config()
+    return model.device.type == "cpu" and config.model_type in TESTED_FAMILIES and config._attn_implementation == "sdpa"
+
+
 def tree_layout(model: Model, items: Sequence[Item], trunk: Trunk | None = None) -> Layout:
     tree = grow([item.route for item in items])
     first = trunk.length if trunk else 0
@@ -157,7 +165,8 @@ def _additive(model: Model, visible: np.ndarray) -> torch.Tensor:
     """Boolean masks are silently wrong under eager attention; an additive one is right under eager and sdpa."""
     blocked = torch.as_tensor(~visible, device=model.device)
     mask = torch.zeros(visible.shape, dtype=model.dtype, device=model.device)
-    return mask.masked_fill_(blocked, torch.finfo(model.dtype).min)[None, None]
+    mask = mask.masked_fill_(blocked, torch.finfo(model.dtype).min)[None, None]
+    return tiled(mask, visible) if takes_tiles(model) else mask
 
 
 def _pad(model: Model, rows: Sequence[Ids]) -> tuple[torch.Tensor, torch.Tensor, list[np.ndarray]]:

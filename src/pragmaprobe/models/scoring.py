@@ -58,8 +58,12 @@ def score_branches(
 ) -> Scores:
     """Score the options and read the prompts' last tokens, in the same pass."""
     readout = engine.run(model, as_items(branches), Tap(tuple(layers)), cache=cache, advance=advance)
+    return Scores(by_prompt(branches, readout.logprobs), readout.states)
+
+
+def by_prompt(branches: Sequence[Branches], logprobs: Float[np.ndarray, "item"]) -> list[list[float]]:
     cuts = np.cumsum([len(branch.options) for branch in branches])[:-1]
-    return Scores([part.tolist() for part in np.split(readout.logprobs, cuts)], readout.states)
+    return [part.tolist() for part in np.split(logprobs, cuts)]
 
 
 def as_items(branches: Sequence[Branches]) -> list[Item]:

@@ -14,8 +14,11 @@ EXACT = "keep_float32.txt"
 """Marks a folder whose update a narrower dtype could round away."""
 
 
-class TunedLayers(BaseModel):
+class _Versioned(BaseModel):
     format_version: int = FORMAT
+
+
+class TunedLayers(_Versioned):
     base: str
     """As `load_model` takes it."""
     base_weights_hash: str
@@ -27,10 +30,10 @@ def needs_float32(name: str) -> bool:
 
 
 def read_facts(folder: Path) -> TunedLayers:
-    facts = TunedLayers.model_validate_json((folder / FACTS).read_bytes())
-    if facts.format_version != FORMAT:
-        raise PragmaprobeError(f"{folder} is in tuned-layers format {facts.format_version}; upgrade pragmaprobe.")
-    return facts
+    content = (folder / FACTS).read_bytes()
+    if (version := _Versioned.model_validate_json(content).format_version) != FORMAT:
+        raise PragmaprobeError(f"{folder} is in tuned-layers format {version}; upgrade pragmaprobe.")
+    return TunedLayers.model_validate_json(content)
 
 
 def overlay(base: Model, folder: Path) -> None:

@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 from transformers import AutoProcessor
 
+from pragmaprobe.caching import Arrays, Store
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
-from pragmaprobe.models.cache import Arrays, BatchCache, cache_for
+from pragmaprobe.models.cache import cache_for
 from pragmaprobe.models.layouts import Item
 from pragmaprobe.models.loading import explained
 from pragmaprobe.models.model import Model
@@ -99,7 +100,7 @@ class Viewer:
         return digest([self.processor.to_dict(), self.processor.image_processor.to_dict(), chat])
 
     @cached_property
-    def _store(self) -> BatchCache | None:
+    def _store(self) -> Store | None:
         takes_features = "mm_encoder_outputs" in inspect.signature(type(self.model.network).forward).parameters
         return cache_for(self.model) if self._keep and takes_features else None
 

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
+from pragmaprobe.caching import Arrays, Store
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.batching import plan
-from pragmaprobe.models.cache import Arrays, BatchCache
 from pragmaprobe.models.edits import in_force, require_editable
-from pragmaprobe.models.engine import NO_LAYERS, Readout, finite
-from pragmaprobe.models.forward import Start, Tap, forward, predictions, states_at
+from pragmaprobe.models.engine import Readout
+from pragmaprobe.models.forward import NO_LAYERS, Start, Tap, finite, forward, joined, predictions, states_at
 from pragmaprobe.models.layouts import Item, Layout
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.shrinking import Shrinking
 from pragmaprobe.progress import Advance, ignore
 
 States = Float[torch.Tensor, "place width"]
@@ -33,11 +34,11 @@ class Walk:
     An item's edits only keep it apart from the others here: whoever walks changes the states in place.
     """
 
-    def __init__(self, model: Model, items: Sequence[Item], store: BatchCache | None = None) -> None:
+    def __init__(self, model: Model, items: Sequence[Item], store: Store | None = None) -> None:
         require_editable(model)
         if in_force(model) or model.tracer:
             raise PragmaprobeError("This needs the plain transformers model, outside any `with` block of an edit.")
-        self.model, self._store = model, store
+        self.model, self._store, self._shrinking = model, store, Shrinking()
         self._plan = plan(model, items, reuse_trunk=False)
         self._batches: list[_Batch] = []
         self._paths: dict[tuple[int, ...], np.ndarray] = {}
@@ -118,9 +119,13 @@ class Walk:
         key = ("walk", self._plan.tree, layer, as_layer, tap, batch)
         if self._store and (held := self._store.get(key)):
             return held
-        layout, start = self._laid_out(batch, layer, layer if as_layer is None else as_layer)
-        with self.model.reading():
-            arrays = finite(self.model, forward(self.model, batch, layout, tap, start=start))
+
+        def one_pass(piece: Sequence[Item]) -> Arrays:
+            layout, start = self._laid_out(piece, layer, layer if as_layer is None else as_layer)
+            with self.model.reading():
+                return finite(self.model, forward(self.model, piece, layout, tap, start=start))
+
+        arrays = joined(self._shrinking.pieces(one_pass, batch))
         if self._store:
             self._store.put(key, arrays)
         return arrays

@@ -9,7 +9,7 @@ from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style, model_colours
-from pragmaprobe.reports.views import Tables, intervals, last_layer, short_names, where
+from pragmaprobe.reports.views import Tables, first_seed, intervals, last_layer, short_names, where
 
 _LIMITS = (
     "These measures show how the states changed, not that the model's behaviour follows them.",
@@ -31,6 +31,7 @@ def compare_page(
     notes: Sequence[str],
     record: Mapping[str, Any] | None,
 ) -> Page:
+    tables = first_seed(tables)
     labels = short_names([base, *conditions.values()])
     palette = model_colours(dict.fromkeys(labels[condition] for condition in conditions.values()))
     series = {model: labels[condition] for model, condition in conditions.items()}

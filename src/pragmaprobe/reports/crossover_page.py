@@ -10,7 +10,7 @@ from pragmaprobe.reports import scatter
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import Tables, headlines, intervals, last_layer, rows_of, short_names, where
+from pragmaprobe.reports.views import Tables, first_seed, headlines, intervals, last_layer, rows_of, short_names, where
 
 _LIMITS = (
     "A distance shows that a factor is prominent in the states, not that the model uses it. No claimed crossover is "
@@ -35,6 +35,7 @@ def crossover_page(
     notes: Sequence[str],
     record: Mapping[str, Any] | None,
 ) -> Page:
+    tables = first_seed(tables)
     names = short_names(tables["distances"]["model"].unique())
     factors = list(levels)
     slider = Exhibit(

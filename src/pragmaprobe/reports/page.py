@@ -10,7 +10,6 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.reports.style import render
 
 
@@ -67,11 +66,11 @@ class Page:
         }
         return filled("page.html", page=self, images=images)
 
-    def write(self, run: RunFolder) -> None:
-        for name, figure in self.figures.items():
-            run.write(f"figures/{name}.png", self._pictures[name])
-            run.write(f"figures/{name}.pdf", render(figure, "pdf"))
-        run.write("report.html", self.html.encode())
+    def files(self) -> dict[str, bytes]:
+        """By their names in a run folder."""
+        pictures = {f"figures/{name}.png": picture for name, picture in self._pictures.items()}
+        drawings = {f"figures/{name}.pdf": render(figure, "pdf", settled=True) for name, figure in self.figures.items()}
+        return pictures | drawings | {"report.html": self.html.encode()}
 
     @cached_property
     def _pictures(self) -> dict[str, bytes]:

@@ -9,7 +9,7 @@ from pragmaprobe.reports import probe_figures as figures
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import Tables, intervals, last_layer, rows_of, short_names, where
+from pragmaprobe.reports.views import Tables, first_seed, intervals, last_layer, rows_of, short_names, where
 
 _LIMITS = (
     "A probe shows that a factor can be read from the states, not that the model uses it.",
@@ -27,6 +27,7 @@ _METHOD = (
 
 
 def probe_page(tables: Tables, finding: str, notes: Sequence[str], record: Mapping[str, Any] | None) -> Page:
+    tables = first_seed(tables)
     views = tables["probes"][["model", "prompt_format"]].drop_duplicates().to_dict("records")
     names = short_names(view["model"] for view in views)
     sections = []

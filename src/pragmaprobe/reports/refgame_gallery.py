@@ -15,10 +15,22 @@ MOST_DISTRACTORS = 23
 _SIDE = 132
 
 
-def _rounds(tables: Tables, images: Sequence[CaptionedImage], kind: str) -> list[dict[str, Any]]:
+def thumbnails(tables: Tables, images: Sequence[CaptionedImage]) -> dict[str, str]:
+    """Of the images that the rounds can show, as JPEG files in base64."""
+    targets = [image.item for image in images[:MOST_TARGETS]]
+    pools, trials = (tables[name][tables[name]["image"].isin(targets)] for name in ("pools", "trials"))
+    needed = {
+        *targets,
+        *pools.groupby(["distractors", "image"]).head(MOST_DISTRACTORS)["distractor"],
+        *trials["choice"],
+    }
+    return {image.item: _thumbnail(image) for image in images if image.item in needed}
+
+
+def _rounds(tables: Tables, images: Sequence[str], kind: str) -> list[dict[str, Any]]:
     trials, captions, pools = (where(tables[name], distractors=kind) for name in ("trials", "captions", "pools"))
     rounds = []
-    for target in (image.item for image in images[:MOST_TARGETS]):
+    for target in images[:MOST_TARGETS]:
         heard, pool = where(trials, image=target), [target, *where(pools, image=target)["distractor"]]
         labels = {image: str(place) if place else "target" for place, image in enumerate(pool)}
         shown = [
@@ -37,12 +49,11 @@ def _rounds(tables: Tables, images: Sequence[CaptionedImage], kind: str) -> list
     return rounds
 
 
-def rounds_exhibit(tables: Tables, images: Sequence[CaptionedImage]) -> Exhibit:
+def rounds_exhibit(tables: Tables, pictures: Mapping[str, str]) -> Exhibit:
+    images = tables["pools"]["image"].unique().tolist()
     kinds = [_rounds(tables, images, kind) for kind in tables["pools"]["distractors"].unique()]
     rounds = [each for of_target in zip(*kinds, strict=True) for each in of_target]
-    needed = {image for each in rounds for image in each["pool"]}
-    shown = [image for image in images if image.item in needed]
-    numbers = {image.item: number for number, image in enumerate(shown)}
+    numbers = {image: number for number, image in enumerate(pictures)}
     numbered = [
         each | {"pool": [(label, numbers[name], name) for name, label in each["pool"].items()]} for each in rounds
     ]
@@ -53,7 +64,7 @@ def rounds_exhibit(tables: Tables, images: Sequence[CaptionedImage]) -> Exhibit:
         caption += f" These are the first {MOST_TARGETS} of {len(images)} targets; tables/ has them all."
     if tables["recall"]["pool"].iloc[0] > MOST_DISTRACTORS + 1:
         caption += f" Each pool shows its first {MOST_DISTRACTORS} distractors, and any other that was chosen."
-    return Exhibit(caption, Gallery(list(map(_thumbnail, shown)), numbered))
+    return Exhibit(caption, Gallery(list(pictures.values()), numbered))
 
 
 def _choice(trial: Any, labels: Mapping[str, str]) -> str:

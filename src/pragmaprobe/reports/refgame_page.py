@@ -1,12 +1,11 @@
 """The page of the referential game."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.images import CaptionedImage
 from pragmaprobe.reports import depth_figures
 from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.curves import finish, title
@@ -29,9 +28,9 @@ _KINDS = {
 
 
 def refgame_page(
-    tables: Tables, finding: str, record: Mapping[str, Any], roles: Mapping[str, str], images: Sequence[CaptionedImage]
+    tables: Tables, finding: str, record: Mapping[str, Any], roles: Mapping[str, str], thumbnails: Mapping[str, str]
 ) -> Page:
-    """With no images, the page shows no round and no caption."""
+    """With no thumbnails, the page shows no round and no caption."""
     seed = tables["recall"]["seed"].min()
     own = {name: where(table, seed=seed) if "seed" in table else table for name, table in tables.items()}
     # In this order, DPO and SFT have the colours that they have in the other studies.
@@ -44,7 +43,7 @@ def refgame_page(
         sections = [
             Section("Does the listener find the image?", _recall(own["recall"], tuned), _listeners(own, record, roles)),
             Section("Whose caption is better?", [_wins(own["wins"])]),
-            Section("The rounds", [rounds_exhibit(own, images)] if images else []),
+            Section("The rounds", [rounds_exhibit(own, thumbnails)] if thumbnails else []),
             Section("Inside the speaker", change_exhibits({**tables, "similarity": similarity}, tuned)),
             Section("Training", _training(tables, training, record)),
             _sources(tables, record),

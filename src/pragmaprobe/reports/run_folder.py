@@ -11,7 +11,8 @@ from filelock import FileLock, Timeout
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.processes import on_first
-from pragmaprobe.storage import defused, digest, remove, write_atomically
+from pragmaprobe.reports.table_files import as_csv
+from pragmaprobe.storage import digest, remove, write_atomically
 
 FORMAT_VERSION = 1
 
@@ -56,8 +57,10 @@ class RunFolder:
         return [_read_json(file, "delete it to redo that part") for file in sorted(self.path.glob("parts/*.json"))]
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
-        texts = {column: table[column].map(defused) for column in table.select_dtypes(["object", "string"])}
-        self.write(f"tables/{name}.csv", table.assign(**texts).to_csv(index=False, lineterminator="\n").encode())
+        self.write(f"tables/{name}.csv", as_csv(table))
+
+    def read(self, name: str, remedy: str) -> dict[str, Any]:
+        return _read_json(self.path / name, remedy)
 
     @on_first
     def write(self, name: str, content: bytes) -> None:
@@ -121,5 +124,5 @@ def _part_name(key: Mapping[str, Any]) -> str:
 def _read_json(file: Path, remedy: str) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_bytes()))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise PragmaprobeError(f"{file} is damaged; {remedy}.") from error

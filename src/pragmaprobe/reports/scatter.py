@@ -21,7 +21,7 @@ def last_plane(tables: Tables, levels: Levels) -> Figure:
     spreads = last_layer(headlines(tables["variance"]))
     names = short_names(spreads["model"])
     figure, axes = wrapped_panels(len(spreads), height=3.1)
-    cells = tables["stimuli"]["cell"].to_numpy()
+    cells = _shown(tables)["cell"].to_numpy()
     for axis, (_, spread) in zip(axes, spreads.iterrows(), strict=True):
         title(axis, names[spread["model"]], spread["prompt_format"])
         if not spread["defined"]:
@@ -38,7 +38,7 @@ def last_plane(tables: Tables, levels: Levels) -> Figure:
 
 def slider(tables: Tables, levels: Levels, texts: Sequence[str] | None) -> dict[str, Any]:
     """Each layer's points are scaled into a square of side 1000, both axes alike."""
-    cells, stimuli = _cells(levels), tables["stimuli"]
+    cells, stimuli = _cells(levels), _shown(tables)
     index = {cell["name"]: place for place, cell in enumerate(cells)}
     names = short_names(tables["points"]["model"].unique())
     return {
@@ -54,6 +54,10 @@ def slider(tables: Tables, levels: Levels, texts: Sequence[str] | None) -> dict[
             for (model, prompt_format), points in tables["points"].groupby(["model", "prompt_format"], sort=False)
         ],
     }
+
+
+def _shown(tables: Tables) -> pd.DataFrame:
+    return tables["stimuli"][tables["stimuli"]["row"].isin(tables["points"]["row"])]
 
 
 def _cells(levels: Levels) -> list[dict[str, str]]:

@@ -26,6 +26,7 @@ _STYLE: dict[Any, Any] = {
     "axes.titlesize": 10,
     "font.size": 9,
     "legend.frameon": False,
+    "figure.constrained_layout.use": False,
     "pdf.fonttype": 42,
     # A "$" in a user's file name is text.
     "text.parse_math": False,
@@ -39,9 +40,13 @@ class Picture(Figure):
         return render(self, "png")
 
 
-def house_style() -> AbstractContextManager[None]:
+def fonts() -> list[str]:
     installed = set(font_manager.get_font_names())
-    return matplotlib.rc_context(_STYLE | {"font.family": [name for name in _FONTS if name in installed]})
+    return [name for name in _FONTS if name in installed]
+
+
+def house_style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE | {"font.family": fonts()})
 
 
 def colours(labels: Iterable[str]) -> dict[str, str]:
@@ -65,8 +70,11 @@ def wrapped_panels(count: int, height: float = 2.5, **sharing: Any) -> tuple[Fig
     return figure, list(axes.flat[:count])
 
 
-def render(figure: Figure, kind: Literal["png", "pdf"]) -> bytes:
-    buffer = io.BytesIO()
+def render(figure: Figure, kind: Literal["png", "pdf"], *, settled: bool = False) -> bytes:
+    """Solving the layout takes as long as the drawing, so a figure that is `settled` by an earlier one keeps it."""
+    buffer, layout = io.BytesIO(), figure.get_layout_engine()
     with house_style():
+        figure.set_layout_engine(None if settled else layout)
         figure.savefig(buffer, format=kind, dpi=170, metadata={"CreationDate": None} if kind == "pdf" else None)
+    figure.set_layout_engine(layout)
     return buffer.getvalue()

@@ -18,7 +18,10 @@ from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.engine import logprobs_with_gradient
+from pragmaprobe.models.forward import Start
+from pragmaprobe.models.frozen import Frozen
 from pragmaprobe.models.launch import asks_for_fsdp
+from pragmaprobe.models.layouts import Item, Layout
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.scoring import as_items
@@ -41,6 +44,8 @@ class Lesson:
     objective: Objective = "dpo"
     recipe: Recipe = field(default_factory=Recipe)
     seed: int = 0
+    frozen: Frozen | None = None
+    """Saves running the blocks below the tuned ones."""
 
     @property
     def steps(self) -> int:
@@ -55,9 +60,11 @@ class PackedTrainer(DPOTrainer):
 
     accelerator: Any
 
-    def __init__(self, arm: Model, lesson: Lesson, resources: Resources, folder: Path, done: int = 0) -> None:
-        """`done` steps are skipped."""
-        self._arm, self._lesson, self._done = arm, lesson, done
+    def __init__(
+        self, arm: Model, lesson: Lesson, resources: Resources, folder: Path, done: int = 0, below: int = 0
+    ) -> None:
+        """`done` steps are skipped. `below` blocks lie under the first tuned one."""
+        self._arm, self._lesson, self._done, self._below = arm, lesson, done, below
         self._seen: list[tuple[float, float, np.ndarray]] = []
         each = passes_per_process(lesson.objective, lesson.recipe, resources, team().size)
         left = batches(len(lesson.questions), lesson.recipe, lesson.seed)[done:]
@@ -71,11 +78,13 @@ class PackedTrainer(DPOTrainer):
             args=_arguments(lesson, resources, each, arm.device, folder),
             data_collator=lambda rows: rows[0],
             train_dataset=Dataset.from_dict({"pass": range(len(self._passes))}),
-            # The trainer gives its tokenizer a pad token.
-            processing_class=copy.deepcopy(arm.tokenizer),
+            # The trainer gives its tokenizer a pad token, if it has none.
+            processing_class=arm.tokenizer if arm.tokenizer.pad_token else copy.deepcopy(arm.tokenizer),
         )
         self.ref_model, self.precompute_ref_logps, self.loss_is_scaled_for_ga = None, True, True
         self.remove_callback(PrinterCallback)
+        # A new trainer holds nothing to free, and the search for garbage takes as long as a step.
+        self.accelerator.free_memory = lambda: None
         self._require_the_launch_that_was_asked_for()
         # The trainer's own checkpointing works only in training mode, and sends the backward pass to the embedding.
         for block in arm.blocks if resources.activation_checkpointing else ():
@@ -121,7 +130,9 @@ class PackedTrainer(DPOTrainer):
         if sft:
             batch = [replace(question, options=question.options[:1]) for question in batch]
         # FSDP's processes exchange weights in every forward pass, so all must make equally many.
-        logprobs = logprobs_with_gradient(self._arm, as_items(batch), model, in_one_pass=self.is_fsdp_enabled)
+        logprobs = logprobs_with_gradient(
+            self._arm, as_items(batch), model, self._start, in_one_pass=self.is_fsdp_enabled
+        )
         sizes = [len(question.options) for question in batch]
         scores = [options.tolist() for options in logprobs.split(sizes)]
         if sft:
@@ -130,6 +141,9 @@ class PackedTrainer(DPOTrainer):
         ratios = (logprobs - logprobs.new_tensor(reference)).split(sizes)
         margins = self.beta * torch.cat([ratio[0] - ratio[1:] for ratio in ratios])
         return -torch.nn.functional.logsigmoid(margins).mean(), scores
+
+    def _start(self, items: Sequence[Item], layout: Layout) -> Start | None:
+        return self._lesson.frozen.start(self._below, items, layout) if self._lesson.frozen else None
 
     def _stock_step(self, model: torch.nn.Module, own: Pass) -> tuple[torch.Tensor, list[list[float]]]:
         batch = [(self._lesson.questions[index], self._lesson.reference[index]) for index in own.questions]

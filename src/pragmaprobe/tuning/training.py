@@ -1,5 +1,6 @@
 """Tune a fork of a model: record each step, stop at a loss that is not finite, and keep a checkpoint."""
 
+import gc
 import math
 import tempfile
 from collections.abc import Callable, Collection
@@ -15,6 +16,7 @@ from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.devices import pick_device
 from pragmaprobe.models.launch import asks_for_fsdp
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.shrinking import halved
 from pragmaprobe.processes import team
 from pragmaprobe.progress import Advance, ignore
 from pragmaprobe.tuning.arms import Scope, fork, trainable
@@ -82,8 +84,24 @@ def require_feasible(objective: Objective, recipe: Recipe, resources: Resources,
 def train(
     base: Model, scope: Scope, lesson: Lesson, resources: Resources | None = None, watch: Watch | None = None
 ) -> Tuned:
-    """Tune a fork of `base`, from the checkpoint if there is one. That file is left for the caller to remove."""
+    """Tune a fork of `base`, from the checkpoint if there is one. That file is left for the caller to remove.
+
+    Out of memory, one process goes back to its checkpoint with half the micro-batch, for the same gradient.
+    """
     resources, watch = resources or Resources(), watch or Watch()
+    while True:
+        # Earlier trainers sit in reference cycles, and hold their arms.
+        gc.collect()
+        size = min(resources.micro_batch_size or len(lesson.questions), lesson.recipe.batch_size)
+        try:
+            return _train(base, scope, lesson, resources, watch)
+        except torch.OutOfMemoryError:
+            if size == 1 or team().size > 1 or lesson.objective.startswith("aot"):
+                raise
+        resources = resources.model_copy(update={"micro_batch_size": halved(size)})
+
+
+def _train(base: Model, scope: Scope, lesson: Lesson, resources: Resources, watch: Watch) -> Tuned:
     curve = [Step(**row) for row in watch.checkpoint.curve()] if watch.checkpoint else []
     arm = fork(base, scope, lesson.seed, watch.checkpoint.weights() if watch.checkpoint and curve else None)
 
@@ -94,12 +112,10 @@ def train(
     if len(curve) < lesson.steps:
         with tempfile.TemporaryDirectory() as scratch:
             folder = watch.logs if watch.logs and resources.report_to else Path(scratch)
-            trainer = PackedTrainer(arm, lesson, resources, folder, done=len(curve))
+            trainer = PackedTrainer(arm, lesson, resources, folder, len(curve), scope.blocks(base).first - 1)
             trainer.add_callback(_Recorder(arm, as_it_is, curve, resources.checkpoint_steps, watch))
             trainer.train()
-            # The trainer sits in reference cycles, which would keep the optimizer's state until some later collection.
             trainer.optimizer.state.clear()
-            trainer.accelerator.free_memory()
     tuned = as_it_is()
     tuned.network.eval()
     return Tuned(tuned, curve)

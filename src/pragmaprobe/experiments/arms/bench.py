@@ -11,6 +11,7 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.scoring import Scores, score_branches
 from pragmaprobe.progress import Advance, Progress, ignore
+from pragmaprobe.tuning.reference import Reference, reference
 
 ANALYSIS_SEED = 0
 """Arms of all training seeds get the same resamples and folds, so that they differ only in training."""
@@ -39,12 +40,12 @@ class Bench:
         return self.read(self.base, self.stage("reading the stimuli with the base", self.condition.stimulus_tokens))
 
     @cached_property
-    def references(self) -> dict[str, list[list[float]]]:
-        """In the precision of training, so that the first step's margin is 0."""
+    def references(self) -> dict[str, Reference]:
+        scopes = [arm.scope for arm in self.condition.arms]
         return {
-            name: score_branches(
-                self.base, train.questions, advance=self.stage("scoring the reference", tokens(train.questions))
-            ).logprobs
+            name: reference(
+                self.base, train.questions, scopes, self.stage("scoring the reference", tokens(train.questions))
+            )
             for name, train in self.condition.trains.items()
         }
 

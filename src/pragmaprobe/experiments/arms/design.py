@@ -81,9 +81,9 @@ class Condition:
         return {"model": self.model, "prompt_format": self.prompt_format, **(arm.key if arm else UNTUNED)}
 
     def tuning_tokens(self, arm: Arm, epochs: int) -> float:
-        """The cost of tuning, in tokens of a forward pass: the backward pass costs double, from the range upwards."""
+        """The cost of tuning, in tokens of a forward pass. The blocks below the range have run already."""
         above = 1 - (arm.scope.blocks(self.outline).first - 1) / self.outline.depth
-        return epochs * self.train_tokens[arm.train] * (1 + 2 * above)
+        return epochs * self.train_tokens[arm.train] * 3 * above
 
 
 def load_data(settings: SweepSettings, dev_sources: Mapping[str, str | None] | None = None) -> Data:

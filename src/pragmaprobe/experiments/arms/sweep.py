@@ -1,6 +1,5 @@
 """Measure the base, then tune and measure each arm that the run folder does not hold yet."""
 
-import gc
 from collections.abc import Callable
 from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
@@ -94,7 +93,6 @@ class Sweep:
             self._follow_up(bench, key, self._tuned(bench, arm, key), str(arm))
             say(f"Finished {arm}.")
             self.checkpoint(key).remove()
-            gc.collect()
 
     def _measure_base(self, bench: Bench) -> None:
         condition, key = self.condition, self.condition.key()
@@ -111,7 +109,8 @@ class Sweep:
             if not self.checkpoint(key).curve():
                 say(f"Tuning {arm} again, as its weights were not kept; see --keep-weights.")
         questions, recipe = self.condition.trains[arm.train], self.recipe(bench, arm)
-        lesson = Lesson(questions.questions, bench.references[arm.train], arm.objective, recipe, arm.seed)
+        reference = bench.references[arm.train]
+        lesson = Lesson(questions.questions, reference.logprobs, arm.objective, recipe, arm.seed, reference.frozen)
         tuned = train(bench.base, arm.scope, lesson, self.settings, self.watch(bench, arm, key))
         facts = arm_facts(self.condition.outline, arm, questions, recipe)
         if self.settings.keep_weights and not self._is_kept(key):

@@ -1,21 +1,19 @@
 """From measurements to the compare study's tables and page, for a run and for plain arrays alike."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import pandas as pd
 
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.experiments.result import Result, Tables
+from pragmaprobe.experiments.result import Result, Tables, unsaved
 from pragmaprobe.experiments.sentences import moves
 from pragmaprobe.experiments.stimulus_study.arrays import Activations, given
 from pragmaprobe.experiments.stimulus_study.changes import all_changes, probe_notes
 from pragmaprobe.experiments.stimulus_study.conditions import across_seeds, condition_names
 from pragmaprobe.experiments.stimulus_study.reading import Reading
-from pragmaprobe.reports.compare_page import compare_page
-from pragmaprobe.reports.page import Page
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.views import HEADLINE_SPACE, first_seed, headlines, rows_of, short_names, where
 
 MOST_TO_SPELL_OUT = 3
@@ -39,10 +37,8 @@ def compare_from_states(
         raise PragmaprobeError("Pass a dict with the base's states first, and then at least one other model's.")
     data = given(states, labels, factors, seed, same_basis=same_basis)
     patterns = [condition] if isinstance(condition, str) else condition
-    tables, page = present(
-        data.tables(measure), data.design, str(next(iter(states))), patterns, data.notes(baselines=False)
-    )
-    return Result(tables, page.finding, page=page)
+    base = str(next(iter(states)))
+    return unsaved(*present(data.tables(measure), data.design, base, patterns, data.notes(baselines=False)))
 
 
 def measure(reading: Reading, base: Reading | None) -> Tables:
@@ -55,8 +51,7 @@ def present(
     base: str,
     patterns: Sequence[str],
     notes: Sequence[str],
-    record: Mapping[str, Any] | None = None,
-) -> tuple[Tables, Page]:
+) -> tuple[Tables, Draft]:
     conditions = condition_names(tables["similarity"]["model"].unique(), patterns)
     named = {
         name: table.assign(condition=table["model"].map(conditions))
@@ -65,9 +60,9 @@ def present(
     }
     if (pooled := across_seeds(named, ["condition", "prompt_format", "seed"])) is not None:
         tables = tables | {"conditions": pooled}
-    shown = first_seed(tables)
-    finding = " ".join(_finding(shown, base, [factor.name for factor in design.factors]))
-    return tables, compare_page(shown, finding, base, conditions, [*notes, *probe_notes(design)], record)
+    finding = " ".join(_finding(first_seed(tables), base, [factor.name for factor in design.factors]))
+    facts = {"base": base, "conditions": conditions, "notes": [*notes, *probe_notes(design)]}
+    return tables, Draft("compare", finding, facts)
 
 
 def _finding(tables: Tables, base: str, factors: Sequence[str]) -> Iterator[str]:

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -35,4 +36,4 @@ def command(
     trust_remote_code: flags.TrustRemoteCode = None,
 ) -> None:
     """Compare checkpoints or adapters with a base, layer by layer. The first model is the base."""
-    flags.run_study("compare", locals())
+    run_study("compare", locals())

@@ -9,7 +9,8 @@ from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.compare.analysis import measure, present
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.settings import Name, Repeatable
 from pragmaprobe.experiments.stimulus_study.conditions import condition_names
 from pragmaprobe.experiments.stimulus_study.plan import make_plan
@@ -39,7 +40,4 @@ def compare(model: Models = None, *, config: Path | str | None = None, **options
     with open_session("compare", plan, paired=True) as session:
         session.measure_models(measure, paired=True, with_floor=True)
         tables = session.tables() | {"data": plan.materials.counts}
-        tables, page = present(
-            tables, plan.materials.design, base, settings.condition, session.notes(), session.run.record
-        )
-        return publish(session.run, tables, page)
+        return publish(session.run, *present(tables, plan.materials.design, base, settings.condition, session.notes()))

@@ -1,18 +1,16 @@
 """From measurements to the crossover study's tables and page, for a run and for plain arrays alike."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import pandas as pd
 
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.experiments.crossover.controls import controls, finding
-from pragmaprobe.experiments.crossover.measures import measure, measure_baseline
-from pragmaprobe.experiments.result import Result, Tables
+from pragmaprobe.experiments.crossover.measures import MOST_POINTS, measure, measure_baseline
+from pragmaprobe.experiments.result import Result, Tables, unsaved
 from pragmaprobe.experiments.stimulus_study.arrays import Activations, given
-from pragmaprobe.reports.crossover_page import crossover_page
-from pragmaprobe.reports.page import Page
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.views import first_seed
 
 
@@ -30,8 +28,7 @@ def crossover_from_states(
     """
     data = given(states, labels, factors, seed, untrained=untrained)
     tables = data.tables(measure, measure_baseline)
-    tables, page = present(tables, data.design, data.items, data.texts, data.notes(baselines=True))
-    return Result(tables, page.finding, page=page)
+    return unsaved(*present(tables, data.design, data.items, data.texts, data.notes(baselines=True)))
 
 
 def present(
@@ -40,13 +37,14 @@ def present(
     items: Sequence[str],
     texts: Sequence[str] | None,
     notes: Sequence[str],
-    record: Mapping[str, Any] | None = None,
-) -> tuple[Tables, Page]:
+) -> tuple[Tables, Draft]:
     factors = [factor.name for factor in design.factors]
     if len(factors) > 1:
         tables = tables | {"controls": controls(tables, factors)}
     if len(factors) > 2:
         notes = [*notes, f"The crossover is that of the first two factors, {factors[0]} and {factors[1]}."]
+    if len(design) > MOST_POINTS:
+        notes = [*notes, f"The planes and points.csv show a random {MOST_POINTS:,} sentences. All are measured."]
     tested = set(tables["nulls"]["factor"]) if "nulls" in tables else set()
     notes = [
         *notes,
@@ -59,13 +57,9 @@ def present(
     rows = pd.DataFrame(
         {"row": range(1, len(design) + 1), "item": items, "cell": [design.cell_names[cell] for cell in design.cells]}
     )
-    shown = first_seed(tables)
-    page = crossover_page(
-        shown | {"stimuli": rows},
-        finding(shown, factors),
-        {factor.name: factor.levels for factor in design.factors},
-        texts,
-        notes,
-        record,
-    )
-    return tables | {"stimuli": rows}, page
+    facts = {
+        "levels": {factor.name: factor.levels for factor in design.factors},
+        "texts": texts and [texts[row - 1] for row in tables["points"]["row"].unique()],
+        "notes": notes,
+    }
+    return tables | {"stimuli": rows}, Draft("crossover", finding(first_seed(tables), factors), facts)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -14,7 +15,7 @@ def command(
     prompt_format: Annotated[
         list[str] | None, Option(help="chat, raw or bare. Repeatable. Default: all three.")
     ] = None,
-    hide_texts: Annotated[bool | None, Option("--hide-texts", help="Put ids in the page, and no sentences.")] = None,
+    hide_texts: flags.HideTexts = None,
     out: flags.Out = None,
     config: flags.Config = None,
     dry_run: flags.DryRun = None,
@@ -34,4 +35,4 @@ def command(
     trust_remote_code: flags.TrustRemoteCode = None,
 ) -> None:
     """Find the layer at which intent overtakes form, with controls. The first model is the base."""
-    flags.run_study("crossover", locals())
+    run_study("crossover", locals())

@@ -19,6 +19,7 @@ from pragmaprobe.experiments.stimulus_study.changes import Piece, caveats, dista
 from pragmaprobe.experiments.stimulus_study.parts import stacked
 from pragmaprobe.experiments.stimulus_study.reading import WORDS, Reading, score_columns
 
+MOST_POINTS = 2000
 _LAYER_COLUMNS = ("layer", "low", "high", "reverts", "descriptive", "descriptive_low", "descriptive_high")
 
 
@@ -117,9 +118,10 @@ def _projection(reading: Reading) -> Iterator[Piece]:
             widest_share=projection.widest_share,
         ),
     )
+    shown = np.sort(np.random.default_rng(0).permutation(len(design))[:MOST_POINTS])
     for index, layer in enumerate(reading.layers):
-        pc1, pc2 = projection.scores[:, index, :2].T
-        yield "points", pd.DataFrame({"layer": layer, "row": np.arange(1, len(design) + 1), "pc1": pc1, "pc2": pc2})
+        pc1, pc2 = projection.scores[shown, index, :2].T
+        yield "points", pd.DataFrame({"layer": layer, "row": shown + 1, "pc1": pc1, "pc2": pc2})
 
 
 def _word_probes(reading: Reading) -> Iterator[Piece]:

@@ -9,7 +9,8 @@ from pragmaprobe.experiments.crossover.analysis import present
 from pragmaprobe.experiments.crossover.measures import measure, measure_baseline
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.settings import Name, Repeatable
 from pragmaprobe.experiments.stimulus_study.plan import make_plan
 from pragmaprobe.experiments.stimulus_study.session import open_session
@@ -36,12 +37,11 @@ def crossover(model: Models = None, *, config: Path | str | None = None, **optio
     with open_session("crossover", plan, paired=True) as session:
         session.measure_models(measure, paired=True)
         session.measure_baselines(measure_baseline, every_format=False)
-        tables, page = present(
+        tables, draft = present(
             session.tables() | {"data": plan.materials.counts},
             plan.materials.design,
             [stimulus.item for stimulus in stimuli.stimuli],
             None if settings.hide_texts else stimuli.texts,
             session.notes(),
-            session.run.record,
         )
-        return publish(session.run, tables, page)
+        return publish(session.run, tables, draft)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -46,4 +47,4 @@ def command(
     max_retries: flags.MaxRetries = None,
 ) -> None:
     """Score models on multiple-choice questions by several rules, beside chance and the human level."""
-    flags.run_study("evaluate", locals())
+    run_study("evaluate", locals())

@@ -21,14 +21,15 @@ from pragmaprobe.experiments.evaluate.settings import Settings
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_data
-from pragmaprobe.experiments.result import Result, Tables, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result, Tables
 from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.replies import ReplyStore
 from pragmaprobe.models.scoring import as_items, score_branches
 from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.progress import Advance
-from pragmaprobe.reports.evaluate_page import evaluate_page
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import open_run
 
 DEFAULT_ORDERS = 5
@@ -63,7 +64,7 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
         tables |= answer_tables(tables["answers"])
         tables |= comparison_tables(tables["answers"], tables["accuracy"])
         run.note(seeds=sorted(tables["answers"]["seed"].unique().tolist()))
-        return publish(run, tables, evaluate_page(tables, finding(tables), run.record))
+        return publish(run, tables, Draft("evaluate", finding(tables)))
 
 
 def _example_pool(exam: Exam, settings: Settings) -> QuestionSet | None:

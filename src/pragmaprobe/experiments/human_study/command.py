@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 Unused = Annotated[str | None, Option(help="Taken as by every study. This one runs no model.")]
 
@@ -32,4 +33,4 @@ def command(
     dtype: Unused = None,
 ) -> None:
     """Export blinded ranking sheets, or import the filled ones and compare people's ranks with the scores."""
-    flags.run_study("human_study", locals())
+    run_study("human_study", locals())

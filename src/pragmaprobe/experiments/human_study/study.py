@@ -10,10 +10,12 @@ from pragmaprobe.evaluation.ranking_design import GOLD, ITEM, assign, read_candi
 from pragmaprobe.evaluation.rankings import read_rankings, with_points
 from pragmaprobe.experiments.human_study.settings import Settings
 from pragmaprobe.experiments.human_study.tables import match_scores, ranking_tables, read_scores, score_tables
-from pragmaprobe.experiments.result import Result, Tables, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result, Tables
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.experiments.stimulus_study.parts import packed, stacked, unpacked
-from pragmaprobe.reports.human_page import human_page, system_names
+from pragmaprobe.reports.drafts import Draft
+from pragmaprobe.reports.human_page import system_names
 from pragmaprobe.reports.ranking_sheets import sheet_files
 from pragmaprobe.reports.run_folder import RunFolder, open_run
 from pragmaprobe.reports.views import ends, interval, rows_of
@@ -59,7 +61,7 @@ def human_study(*, config: Path | str | None = None, **options: Any) -> Result:
             ranked = ranked.iloc[ranked["system"].map(run.record["systems"].index).argsort(kind="stable")]
             tables |= {"rankings": ranked.drop(columns=["question", "answer"]), **ranking_tables(ranked)}
             tables |= score_tables(tables["points"], held["scores"]) if "scores" in held else {}
-        return publish(run, tables, human_page(tables, _finding(tables), run.record))
+        return publish(run, tables, Draft("human-study", _finding(tables)))
 
 
 def _deal(answers: Path, settings: Settings) -> pd.DataFrame:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -76,4 +77,4 @@ def command(
     trust_remote_code: flags.TrustRemoteCode = None,
 ) -> None:
     """Steer, erase, patch and graft, to test whether a model uses the intent that a probe reads."""
-    flags.run_study("intervene", locals())
+    run_study("intervene", locals())

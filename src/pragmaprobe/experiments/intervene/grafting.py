@@ -18,7 +18,7 @@ from pragmaprobe.models.edits import Edit
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.question_prompts import question_branches
-from pragmaprobe.models.scoring import as_items, score_branches
+from pragmaprobe.models.scoring import as_items, by_prompt, score_branches
 from pragmaprobe.models.walk import Walk
 from pragmaprobe.progress import Advance
 from pragmaprobe.tuning.layers import LayerRange
@@ -49,7 +49,7 @@ def grafts(lab: Lab, tuned: Model, advance: Advance) -> Tables:
     base, prompter = lab.model, lab.materials.prompter
     questions = tuple(question for pair in lab.materials.pairs.held_out for question in pair.questions)
     exam = _Exam(QuestionSet("", questions), [question_branches(prompter, question) for question in questions])
-    items, cuts = as_items(exam.branches), np.cumsum([len(branch.options) for branch in exam.branches])[:-1]
+    items = as_items(exam.branches)
     before, after = (exam.measure(score_branches(model, exam.branches).logprobs) for model in (base, tuned))
     gains = {metric: after[metric] - before[metric] for metric in before}
     rows = _rows({"graft": "tuned", "layers": "all"}, before, after, gains)
@@ -69,7 +69,7 @@ def grafts(lab: Lab, tuned: Model, advance: Advance) -> Tables:
             with graft(host, donor, blocks=range(window.first, window.last + 1), scramble=scramble):
                 logprobs = walk.finish([replace(item, edits=entry) for item in items]).logprobs
                 [divergences] = costs.of([[entry]])
-            found = exam.measure([part.tolist() for part in np.split(logprobs, cuts)])
+            found = exam.measure(by_prompt(exam.branches, logprobs))
             rows += [
                 row | cost(divergences) for row in _rows({"graft": kind, "layers": str(window)}, own, found, signed)
             ]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from pragmaprobe.caching import Store
 from pragmaprobe.data.pairs import Pair, drawn
 from pragmaprobe.experiments.intervene.materials import Materials
 from pragmaprobe.experiments.intervene.settings import Layers, Settings, Source
@@ -15,10 +16,10 @@ from pragmaprobe.interventions.costs import Costs
 from pragmaprobe.interventions.directions import Direction, directions
 from pragmaprobe.interventions.examples import Contrast, Examples
 from pragmaprobe.models import engine
-from pragmaprobe.models.cache import BatchCache, cache_for
+from pragmaprobe.models.cache import cache_for
 from pragmaprobe.models.edits import Edit
-from pragmaprobe.models.engine import NO_LAYERS, Readout
-from pragmaprobe.models.forward import Tap
+from pragmaprobe.models.engine import Readout
+from pragmaprobe.models.forward import NO_LAYERS, Tap
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.walk import Walk
 from pragmaprobe.progress import Advance, ignore
@@ -91,7 +92,7 @@ class Lab:
         return Sample(pairs, examples, self.margins[indices], Walk(self.model, examples.items, self.store))
 
     @cached_property
-    def store(self) -> BatchCache | None:
+    def store(self) -> Store | None:
         return cache_for(self.model)
 
     @cached_property

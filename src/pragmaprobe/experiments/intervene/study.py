@@ -13,9 +13,10 @@ from pragmaprobe.experiments.intervene.plan import jobs_for, methods_for
 from pragmaprobe.experiments.intervene.settings import Settings
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.models.chat import TEMPLATE_DATE
-from pragmaprobe.reports.intervene_page import intervene_page
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import open_run
 
 
@@ -57,4 +58,4 @@ def intervene(
         tables |= {} if sweep is None else {"depth_sweep": sweep}
         run.note(seeds=sorted(tables["separation"]["seed"].unique().tolist()))
         sentence = finding(tables, sentences.facts["intent"]["levels"][-1])
-        return publish(run, tables, intervene_page(tables, sentence, list(dict.fromkeys(skipped)), run.record))
+        return publish(run, tables, Draft("intervene", sentence, {"skipped": list(dict.fromkeys(skipped))}))

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -29,4 +30,4 @@ def command(
     max_retries: flags.MaxRetries = None,
 ) -> None:
     """Test whether a judge can tell a paraphrase of the gold from a distractor, and what else moves its scores."""
-    flags.run_study("judge_audit", locals())
+    run_study("judge_audit", locals())

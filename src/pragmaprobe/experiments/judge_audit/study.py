@@ -13,8 +13,9 @@ from pragmaprobe.experiments.judge_audit.settings import Settings
 from pragmaprobe.experiments.judging.audits import audit_sentences, audit_tables
 from pragmaprobe.experiments.judging.panel import panel
 from pragmaprobe.experiments.launching import launched
-from pragmaprobe.experiments.result import Result, publish
-from pragmaprobe.reports.audit_page import audit_page
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import open_run
 from pragmaprobe.storage import digest
 
@@ -44,4 +45,4 @@ def judge_audit(judge: Any = None, *, config: Path | str | None = None, **option
         tables = finished_tables(run)
         tables |= audit_tables(tables["audit_verdicts"], run.record)
         run.note(seeds=sorted(tables["audit"]["seed"].unique().tolist()))
-        return publish(run, tables, audit_page(tables, " ".join(audit_sentences(tables["audit"])), run.record))
+        return publish(run, tables, Draft("judge-audit", " ".join(audit_sentences(tables["audit"]))))

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -77,4 +78,4 @@ def command(
     max_retries: flags.MaxRetries = None,
 ) -> None:
     """Tune each range of layers, and show what it did to the model's answers and hidden states."""
-    flags.run_study("layer_depth", locals())
+    run_study("layer_depth", locals())

@@ -10,8 +10,9 @@ from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.layer_depth.finding import finding
 from pragmaprobe.experiments.layer_depth.settings import Settings
 from pragmaprobe.experiments.model_names import Models, by_name
-from pragmaprobe.experiments.result import Result, publish
-from pragmaprobe.reports.depth_page import depth_page
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import open_run
 
 
@@ -32,4 +33,4 @@ def layer_depth(model: Models = None, *, config: Path | str | None = None, **opt
         sweeps = [Sweep(run, settings, procedure.data, condition) for condition in procedure.conditions]
         tables = procedure.carry_out(run, sweeps, varied="layers")
         sentence = in_full(finding(tables["contrasts"]), tables, run)
-        return publish(run, tables, depth_page(tables, sentence, procedure.notes(), run.record))
+        return publish(run, tables, Draft("layer-depth", sentence, {"notes": procedure.notes()}))

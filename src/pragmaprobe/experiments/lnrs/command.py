@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -51,4 +52,4 @@ def command(
     max_retries: flags.MaxRetries = None,
 ) -> None:
     """Let models answer freely, and have an audited judge score each answer against the gold."""
-    flags.run_study("lnrs", locals())
+    run_study("lnrs", locals())

@@ -28,10 +28,11 @@ from pragmaprobe.experiments.lnrs.outside_answers import outside_answers
 from pragmaprobe.experiments.lnrs.settings import Settings
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_data
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.stimulus_study.parts import packed
 from pragmaprobe.models.chat import TEMPLATE_DATE
-from pragmaprobe.reports.lnrs_page import lnrs_page
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import RunFolder, open_run
 from pragmaprobe.storage import digest
 
@@ -97,7 +98,7 @@ def _judged(run: RunFolder, settings: Settings, judges: Sequence[Judge], length:
     judge_answers(run, judges)
     tables = judged_tables(run, settings, length) | {"data": _counts(run)}
     run.note(seeds=sorted(tables[KIND]["seed"].unique().tolist()))
-    return publish(run, tables, lnrs_page(tables, judged_finding(tables), run.record))
+    return publish(run, tables, Draft("lnrs", judged_finding(tables)))
 
 
 def _counts(run: RunFolder) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """From measurements to the probe study's tables and page, for a run and for plain arrays alike."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,11 @@ from pragmaprobe.analysis.resampling import resample
 from pragmaprobe.analysis.splits import strictest
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.experiments.probe.measures import direct_acts, measure, split_notes, unpacked_hits
-from pragmaprobe.experiments.result import Result, Tables
+from pragmaprobe.experiments.result import Result, Tables, unsaved
 from pragmaprobe.experiments.sentences import at_layers
 from pragmaprobe.experiments.stimulus_study.arrays import Activations, given
 from pragmaprobe.experiments.stimulus_study.reading import UNTRAINED, WORDS, change_columns
-from pragmaprobe.reports.page import Page
-from pragmaprobe.reports.probe_page import probe_page
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.views import first_seed, headlines, interval, short_names, where
 
 _KEY = ["model", "prompt_format", "seed", "probe", "split", "factor"]
@@ -39,18 +37,14 @@ def probe_from_states(
     data = given(states, labels, factors, seed, untrained=untrained)
     acts = direct_acts(data.design, direct)
     tables = data.tables(lambda reading, _: measure(reading, acts), lambda _, reading: measure(reading, acts))
-    tables, page = present(tables, data.design, [*data.notes(baselines=True), *split_notes(data.design, acts)])
-    return Result(tables, page.finding, page=page)
+    return unsaved(*present(tables, data.design, [*data.notes(baselines=True), *split_notes(data.design, acts)]))
 
 
-def present(
-    tables: Tables, design: Design, notes: Sequence[str], record: Mapping[str, Any] | None = None
-) -> tuple[Tables, Page]:
+def present(tables: Tables, design: Design, notes: Sequence[str]) -> tuple[Tables, Draft]:
     hits, rivals = tables.pop("hits"), tables.pop("baseline_hits", None)
     if rivals is not None:
         tables["advantages"] = pd.concat(_advantages(hits, rivals, design), ignore_index=True)
-    shown = first_seed(tables)
-    return tables, probe_page(shown, " ".join(_finding(shown, design)), notes, record)
+    return tables, Draft("probe", " ".join(_finding(first_seed(tables), design)), {"notes": notes})
 
 
 def _advantages(hits: pd.DataFrame, rivals: pd.DataFrame, design: Design) -> Iterator[pd.DataFrame]:

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -35,4 +36,4 @@ def command(
     trust_remote_code: flags.TrustRemoteCode = None,
 ) -> None:
     """Read each factor from each layer with probes, beside a bag of words and an untrained model."""
-    flags.run_study("probe", locals())
+    run_study("probe", locals())

@@ -1,15 +1,24 @@
 """The probe study's tables for one reading."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
-from pragmaprobe.analysis.design import Codes, Design, Factor
+from pragmaprobe.analysis.design import Design, Factor
 from pragmaprobe.analysis.probes import KINDS, Kind
-from pragmaprobe.analysis.probing import Hits, accuracy, accuracy_change, code_length, fit
+from pragmaprobe.analysis.probing import (
+    Fitted,
+    Hits,
+    Task,
+    accuracy,
+    accuracy_change,
+    code_length,
+    fit_all,
+    online_folds,
+)
 from pragmaprobe.analysis.resampling import ratio
-from pragmaprobe.analysis.splits import Fold, between, control_labels, direct_rows, obstacle, splits, strictest
+from pragmaprobe.analysis.splits import between, control_labels, direct_rows, obstacle, splits, strictest
 from pragmaprobe.data.questions import plain
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.result import Tables
@@ -21,6 +30,8 @@ _DIRECT_ACTS = [
     *(("interrogative", intent) for intent in ("request", "question", "directive")),
     *(("declarative", intent) for intent in ("assertive", "assertion", "statement")),
 ]
+_CONTROL, _ONLINE, _CUES = "control labels", "online code", "cues"
+Probes = Mapping[Kind, Mapping[tuple[str, str], Fitted]]
 
 
 def direct_acts(design: Design, direct: str | None) -> np.ndarray | None:
@@ -54,32 +65,52 @@ def split_notes(design: Design, direct: np.ndarray | None) -> Iterator[str]:
 
 
 def measure(reading: Reading, direct: np.ndarray | None) -> Tables:
-    pieces = [piece for factor in reading.design.factors for piece in _factor(reading, factor)]
-    return stacked([*pieces, *(() if direct is None else _cues(reading, direct))])
+    design, fitted = reading.design, {}
+    for kind in KINDS:
+        own = tasks(design, reading.seed, direct)
+        found = fit_all(kind, reading.values, list(own.values()), design.cells, scale=reading.scale)
+        fitted[kind] = dict(zip(own, found, strict=True))
+    pieces = [piece for factor in design.factors for piece in _factor(reading, factor, fitted)]
+    return stacked([*pieces, *(() if direct is None else _cues(reading, fitted))])
+
+
+def tasks(design: Design, seed: int, direct: np.ndarray | None) -> dict[tuple[str, str], Task]:
+    """All that the study fits at each layer, by factor and split."""
+    found: dict[tuple[str, str], Task] = {}
+    for factor in design.factors:
+        folds = splits(design, factor, seed) | {_ONLINE: online_folds(design, seed)}
+        found |= {(factor.name, split): (factor.codes, own) for split, own in folds.items()}
+        if not obstacle(design, "frame"):
+            found[factor.name, _CONTROL] = control_labels(design, factor, seed), folds["group"]
+    if direct is not None:
+        # On direct acts the two factors have the same labels, so one probe serves both.
+        found[design.factors[1].name, _CUES] = design.factors[1].codes, between(design, direct, seed)
+    return found
 
 
 def unpacked_hits(rows: pd.DataFrame) -> Hits:
-    return np.array([list(hits) for hits in rows["hits"]], dtype=float).T
+    return np.array([np.frombuffer(hits.encode(), np.uint8) - ord("0") for hits in rows["hits"]], dtype=float).T
 
 
-def _factor(reading: Reading, factor: Factor) -> Iterator[Piece]:
+def _factor(reading: Reading, factor: Factor, fitted: Probes) -> Iterator[Piece]:
     design, resamples, chance = reading.design, reading.resamples, 1 / len(factor.levels)
     for kind in KINDS:
-        for split, folds in splits(design, factor, reading.seed).items():
-            hits = _hits(reading, kind, factor.codes, folds)
+        for split in splits(design, factor, reading.seed):
+            hits = fitted[kind][factor.name, split].hits(reading.values)
             score = accuracy(hits, resamples)
             keys = {"probe": kind, "split": split, "factor": factor.name}
             columns = score_columns(score, "accuracy")
             yield "probes", reading.by_layer(keys, **columns, chance=chance, above_chance=score.band_low > chance)
             if kind == "linear" and split == strictest(design):
                 # Kept so that a model can be paired with a baseline that is measured later.
-                yield "hits", reading.by_layer(keys, hits=["".join(row) for row in hits.T.astype(int).astype(str)])
+                digits = hits.T.astype(np.uint8) + ord("0")
+                yield "hits", reading.by_layer(keys, hits=[row.tobytes().decode() for row in digits])
             if split == "group" and not obstacle(design, "frame"):
-                control = _hits(reading, kind, control_labels(design, factor, reading.seed), folds)
+                control = fitted[kind][factor.name, _CONTROL].hits(reading.values)
                 columns = change_columns(accuracy_change(hits, control, resamples), "selectivity")
                 yield "selectivity", reading.by_layer(keys, control=accuracy(control, resamples).value, **columns)
 
-    bits = code_length(reading.values, design, factor, reading.seed, scale=reading.scale)
+    bits = code_length(reading.values, design, fitted["linear"][factor.name, _ONLINE])
     uniform = np.full_like(bits, len(design) * np.log2(len(factor.levels)))
     yield (
         "code_lengths",
@@ -87,13 +118,8 @@ def _factor(reading: Reading, factor: Factor) -> Iterator[Piece]:
     )
 
 
-def _cues(reading: Reading, direct: np.ndarray) -> Iterator[Piece]:
-    """On direct acts the two factors have the same labels, so one probe serves both."""
-    second, folds = reading.design.factors[1], between(reading.design, direct, reading.seed)
+def _cues(reading: Reading, fitted: Probes) -> Iterator[Piece]:
+    second = reading.design.factors[1]
     for kind in KINDS:
-        score = accuracy(_hits(reading, kind, second.codes, folds), reading.resamples)
+        score = accuracy(fitted[kind][second.name, _CUES].hits(reading.values), reading.resamples)
         yield "cues", reading.by_layer({"probe": kind, "factor": second.name}, **score_columns(score, "share"))
-
-
-def _hits(reading: Reading, kind: Kind, labels: Codes, folds: Sequence[Fold]) -> Hits:
-    return fit(kind, reading.values, labels, reading.design.cells, folds, scale=reading.scale).hits(reading.values)

@@ -7,7 +7,8 @@ from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.probe.analysis import present
 from pragmaprobe.experiments.probe.measures import direct_acts, measure, split_notes
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.stimulus_study.plan import make_plan
 from pragmaprobe.experiments.stimulus_study.session import open_session
 from pragmaprobe.experiments.stimulus_study.settings import StimulusSettings
@@ -33,5 +34,4 @@ def probe(model: Models = None, *, config: Path | str | None = None, **options: 
         session.measure_models(lambda reading, _: measure(reading, direct), paired=False)
         session.measure_baselines(lambda _, reading: measure(reading, direct), every_format=True)
         tables = session.tables() | {"data": plan.materials.counts}
-        tables, page = present(tables, design, [*session.notes(), *split_notes(design, direct)], session.run.record)
-        return publish(session.run, tables, page)
+        return publish(session.run, *present(tables, design, [*session.notes(), *split_notes(design, direct)]))

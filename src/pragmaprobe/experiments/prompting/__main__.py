@@ -1,4 +1,4 @@
-from pragmaprobe.experiments.command_line import run_alone
+from pragmaprobe.experiments.commands import run_alone
 from pragmaprobe.experiments.prompting.command import command
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -50,4 +51,4 @@ def command(
     max_retries: flags.MaxRetries = None,
 ) -> None:
     """Test whether a pragmatic theory in the prompt helps, against baselines and against irrelevant theories."""
-    flags.run_study("prompting", locals())
+    run_study("prompting", locals())

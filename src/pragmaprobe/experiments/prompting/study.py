@@ -22,12 +22,13 @@ from pragmaprobe.experiments.prompting.finding import finding
 from pragmaprobe.experiments.prompting.settings import Settings
 from pragmaprobe.experiments.prompting.states import state_jobs
 from pragmaprobe.experiments.prompting.tables import method_tables
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.experiments.stimulus_study.materials import load_materials
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.progress import say
-from pragmaprobe.reports.prompting_page import prompting_page
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import open_run
 
 
@@ -62,7 +63,7 @@ def prompting(model: Models = None, *, config: Path | str | None = None, **optio
         tables |= answer_tables(tables["answers"])
         tables |= method_tables(tables["answers"], tables["accuracy"])
         run.note(seeds=sorted(tables["answers"]["seed"].unique().tolist()))
-        return publish(run, tables, prompting_page(tables, finding(tables), run.record))
+        return publish(run, tables, Draft("prompting", finding(tables)))
 
 
 def _exam(source: str, settings: Settings) -> Exam:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -85,4 +86,4 @@ def command(
     report_to: flags.ReportTo = None,
 ) -> None:
     """Play the image referential game with a speaker before and after SFT and DPO."""
-    flags.run_study("refgame", locals())
+    run_study("refgame", locals())

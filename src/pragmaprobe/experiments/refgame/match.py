@@ -10,7 +10,6 @@ import numpy as np
 
 from pragmaprobe.analysis.shift import relative_shift
 from pragmaprobe.analysis.similarity import cka
-from pragmaprobe.analysis.spaces import standardised
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.arms.bench import exact
 from pragmaprobe.experiments.arms.records import UNTUNED, Arm, arm_facts, model_card
@@ -223,7 +222,7 @@ def _folder_name(arm: Arm) -> str:
 def _similarity(base: np.ndarray, tuned: np.ndarray) -> list[dict[str, float]]:
     shifts = relative_shift(base, tuned, np.arange(len(base)))
     return [
-        {"layer": layer, "cka": cka(*pair), "cka_standardised": cka(*map(standardised, pair))}
+        {"layer": layer, "cka": cka(*pair), "cka_standardised": cka(*pair, scale=True)}
         | {"shift": shift.value, "shift_low": max(shift.low, 0), "shift_high": shift.high}
         for layer, shift in enumerate(shifts)
         for pair in [(base[:, layer], tuned[:, layer])]

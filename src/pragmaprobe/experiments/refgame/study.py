@@ -7,20 +7,22 @@ from pragmaprobe.experiments.arms.bases import load_base
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_model
+from pragmaprobe.experiments.publishing import publish
 from pragmaprobe.experiments.refgame.finding import finding, role
 from pragmaprobe.experiments.refgame.match import Match
 from pragmaprobe.experiments.refgame.materials import load_materials
 from pragmaprobe.experiments.refgame.plan import EXACT, OWN, make_plan, viewer_of
 from pragmaprobe.experiments.refgame.settings import Settings
 from pragmaprobe.experiments.refgame.tables import game_tables, parts_of
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.models.loading import load_model
 from pragmaprobe.models.viewing import Viewer
 from pragmaprobe.progress import say
 from pragmaprobe.refgame.clip_listener import ClipListener, names_clip
 from pragmaprobe.refgame.likelihood_listener import LikelihoodListener
 from pragmaprobe.refgame.listener import ExactListener, Listener
-from pragmaprobe.reports.refgame_page import refgame_page
+from pragmaprobe.reports.drafts import Draft
+from pragmaprobe.reports.refgame_gallery import thumbnails
 from pragmaprobe.reports.run_folder import open_run
 
 
@@ -59,9 +61,11 @@ def refgame_study(model: Models = None, *, config: Path | str | None = None, **o
             no_preference=[len(materials.train) - len(pairs["pairs"]), 0],
             captions_cut_by_listener=[pairs["captions_cut"], 0],
         )
-        shown = [] if settings.hide_texts else materials.test.images
-        roles = {each: role(each, run.record) for each in listeners}
-        return publish(run, tables, refgame_page(tables, finding(tables, run.record), run.record, roles, shown))
+        facts = {
+            "roles": {each: role(each, run.record) for each in listeners},
+            "thumbnails": {} if settings.hide_texts else thumbnails(tables, materials.test.images),
+        }
+        return publish(run, tables, Draft("refgame", finding(tables, run.record), facts))
 
 
 # The command finds a study's function under the study's name, which `pragmaprobe.refgame` gives to the package.

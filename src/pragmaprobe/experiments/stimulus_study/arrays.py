@@ -9,6 +9,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.design import Design, Labels, crossed
 from pragmaprobe.analysis.words import bag_of_words
+from pragmaprobe.data.mapped import layers_of
 from pragmaprobe.data.states import States
 from pragmaprobe.data.stimuli import Stimulus, StimulusSet
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
@@ -119,7 +120,7 @@ def _reading(name: str, states: Activations, design: Design, seed: int, basis: o
             f"with an item for each of the {len(design)} rows of labels."
         )
     values = values[:, None] if values.ndim == 2 else values
-    if not np.isfinite(values).all():
+    if not all(np.isfinite(layer).all() for layer in layers_of(values)):
         raise PragmaprobeError(f"The states of {name} hold NaN or infinity; capture them in float32 or bfloat16.")
     if not isinstance(states, States):
         return Reading(values, tuple(range(values.shape[1])), design, seed, basis)

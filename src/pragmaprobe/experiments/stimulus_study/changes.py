@@ -10,8 +10,8 @@ from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.probing import accuracy, accuracy_change, scored
 from pragmaprobe.analysis.shift import item_shifts
 from pragmaprobe.analysis.similarity import cka, direction_cosines
-from pragmaprobe.analysis.spaces import standardised
 from pragmaprobe.analysis.splits import obstacle, strictest
+from pragmaprobe.data.mapped import layer_of
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import stacked
 from pragmaprobe.experiments.stimulus_study.reading import Reading, change_columns
@@ -81,8 +81,10 @@ def probe_notes(design: Design) -> list[str]:
 
 def _similarity(tuned: Reading, base: Reading) -> Iterator[Piece]:
     paired = _paired_layers(tuned, base)
-    layers = [(base.values[:, old], tuned.values[:, new]) for new, old in enumerate(paired)]
-    shifts = item_shifts(base.values, tuned.values) if _same_basis(tuned, base) else np.nan * tuned.values[..., 0]
+    layers = ((layer_of(base.values, old), layer_of(tuned.values, new)) for new, old in enumerate(paired))
+    plain, scaled = zip(*((cka(*pair), cka(*pair, scale=True)) for pair in layers), strict=True)
+    undefined = np.full(tuned.values.shape[:2], np.nan)
+    shifts = item_shifts(base.values, tuned.values) if _same_basis(tuned, base) else undefined
     shift = tuned.resamples.item_mean(shifts)
     low, high = shift.interval()
     yield (
@@ -90,8 +92,8 @@ def _similarity(tuned: Reading, base: Reading) -> Iterator[Piece]:
         tuned.by_layer(
             {},
             base_layer=np.array(base.layers)[paired],
-            cka=[cka(*pair) for pair in layers],
-            cka_standardised=[cka(*map(standardised, pair)) for pair in layers],
+            cka=plain,
+            cka_standardised=scaled,
             shift=shift.value,
             shift_low=np.maximum(low, 0),
             shift_high=high,

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.design import MOST_ROWS, Design, crossed, nested
 from pragmaprobe.analysis.resampling import FEWEST, has_enough, resampled_units
+from pragmaprobe.analysis.words import MOST_WORDS, most_words
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.stimulus_catalogue import PUBLISHED_PER_CELL, is_published, load_stimuli
@@ -69,6 +70,11 @@ def design_notes(design: Design) -> list[str]:
     if "task" in design.units and not nested(design.groups, design.units["task"]):
         notes.append(
             "Some groups occur in several tasks. If numbering restarts in each task, give groups unique names."
+        )
+    if (words := most_words(len(design))) < MOST_WORDS:
+        notes.append(
+            f"With so many sentences, a bag of words counts only the {words:,} commonest words, and may understate "
+            "what wording gives away. Check it on a sample, with --limit."
         )
     return notes
 

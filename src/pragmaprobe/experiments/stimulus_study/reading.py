@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xxhash
 
 from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.geometry import Geometry, geometry
-from pragmaprobe.analysis.probing import Fitted, Score, fit
+from pragmaprobe.analysis.probing import Fitted, Score, fit_all
 from pragmaprobe.analysis.resampling import Resamples, resample
 from pragmaprobe.analysis.spaces import SPACES, Layers, Projection, Space, project
 from pragmaprobe.analysis.splits import holding_out, strictest
+from pragmaprobe.data.mapped import layers_of
 
 WORDS = "bag of words"
 UNTRAINED = "untrained"
@@ -35,6 +37,15 @@ class Reading:
     """Whether probes standardise the values. Word counts share a unit, and scaling would blow up the rare words."""
 
     @cached_property
+    def content_hash(self) -> str:
+        """Of all but the design."""
+        facts = (self.values.shape, self.layers, self.seed, self.basis, self.inputs, self.scale)
+        hasher = xxhash.xxh3_128(repr(facts).encode())
+        for layer in layers_of(self.values):
+            hasher.update(layer.data)
+        return hasher.hexdigest()
+
+    @cached_property
     def resamples(self) -> Resamples:
         return resample(self.design, self.seed)
 
@@ -52,10 +63,9 @@ class Reading:
         if (split := strictest(self.design)) is None:
             return {}
         folds = holding_out(self.design, split, self.seed)
-        return {
-            factor.name: fit("linear", self.values, factor.codes, self.design.cells, folds, scale=self.scale)
-            for factor in self.design.factors
-        }
+        tasks = [(factor.codes, folds) for factor in self.design.factors]
+        fitted = fit_all("linear", self.values, tasks, self.design.cells, scale=self.scale)
+        return {factor.name: own for factor, own in zip(self.design.factors, fitted, strict=True)}
 
     def by_layer(self, keys: Mapping[str, Any], /, **columns: Any) -> pd.DataFrame:
         """A row for each layer. `factor` follows `layer`, as in all tables."""

@@ -1,6 +1,7 @@
 """Read a plan's models one at a time, and keep each finished measurement in the run folder."""
 
 import gc
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from pragmaprobe.analysis.words import bag_of_words
+from pragmaprobe.caching import remembered
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.provenance import describe_model, note_environment
 from pragmaprobe.experiments.result import Tables
@@ -18,9 +20,11 @@ from pragmaprobe.experiments.stimulus_study.plan import Plan
 from pragmaprobe.experiments.stimulus_study.reading import UNTRAINED, WORDS, Reading
 from pragmaprobe.experiments.stimulus_study.subjects import FORMATS, Format, Subject
 from pragmaprobe.models.chat import TEMPLATE_DATE
+from pragmaprobe.models.fingerprint import config_hash, rounding
 from pragmaprobe.models.loading import load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.random_twin import random_twin
+from pragmaprobe.processes import team
 from pragmaprobe.progress import Progress, say
 from pragmaprobe.reports.run_folder import RunFolder, open_run
 
@@ -48,14 +52,14 @@ class Session:
                 key = _key(subject, prompt_format, seed)
                 if not self.run.has_part(key):
                     say(f"Measuring {subject.name}: {prompt_format}, seed {seed}.")
-                    tables = measure(reading, bases.get((prompt_format, seed))) | floors.get(prompt_format, {})
-                    self.run.save_part(key, {"tables": packed(tables)})
+                    base = bases.get((prompt_format, seed))
+                    tables = self._once([reading.content_hash, base and base.content_hash], measure, reading, base)
+                    self.run.save_part(key, {"tables": tables | packed(floors.get(prompt_format, {}))})
                 if is_base:
                     bases[prompt_format, seed] = reading
 
     def measure_baselines(self, measure: Callable[[str, Reading], Tables], *, every_format: bool) -> None:
         """Checkpoints of one architecture that read the same tokens share their baselines."""
-        materials = self.plan.materials
         alike: dict[tuple[Any, Format], list[Subject]] = {}
         for subject in self.plan.subjects:
             for prompt_format in subject.items if every_format else [subject.headline]:
@@ -68,15 +72,9 @@ class Session:
                 if not (keys := [key for key in keys if not self.run.has_part(key)]):
                     continue
                 say(f"Measuring the {baseline} baseline of {subjects[0].name}: {prompt_format}, seed {seed}.")
-                if baseline == WORDS:
-                    texts = [stimulus.prompt(bare=prompt_format == "bare") for stimulus in materials.stimuli.stimuli]
-                    reading = Reading(bag_of_words(texts), (0,), materials.design, seed, scale=False)
-                else:
-                    states = self._read_untrained(subjects[0], prompt_format, seed)
-                    reading = subjects[0].reading(prompt_format, states, materials.design, seed)
-                content = {"tables": packed(measure(baseline, reading))}
+                tables = self._measure_baseline(measure, baseline, subjects[0], prompt_format, seed)
                 for key in keys:
-                    self.run.save_part(key, content)
+                    self.run.save_part(key, {"tables": tables})
 
     def tables(self) -> Tables:
         """All that the folder holds, also from earlier commands."""
@@ -110,6 +108,31 @@ class Session:
             )
         return notes
 
+    def _measure_baseline(
+        self, measure: Callable[[str, Reading], Tables], name: str, subject: Subject, prompt_format: Format, seed: int
+    ) -> dict[str, Any]:
+        materials = self.plan.materials
+
+        def measured() -> Tables:
+            if name == UNTRAINED:
+                states = self._read_untrained(subject, prompt_format, seed)
+                return measure(name, subject.reading(prompt_format, states, materials.design, seed))
+            texts = [stimulus.prompt(bare=prompt_format == "bare") for stimulus in materials.stimuli.stimuli]
+            return measure(name, Reading(bag_of_words(texts), (0,), materials.design, seed, scale=False))
+
+        device, dtype = self._precision[subject.name]
+        twin = [config_hash(subject.outline), rounding(device), dtype, subject.inputs(prompt_format)]
+        return self._once([name, prompt_format, seed, twin], measured)
+
+    def _once(self, key: object, measure: Callable[..., Tables], *readings: Reading | None) -> dict[str, Any]:
+        """Packed tables, from the cache if another run has measured the same. Several processes must all take part."""
+        if team().size > 1:
+            return packed(measure(*readings))
+        whole = [key, *(self.run.record[name] for name in ("study", "settings", "data"))]
+        return json.loads(
+            remembered(whole, lambda: {"tables": json.dumps(packed(measure(*readings))).encode()})["tables"]
+        )
+
     def _lacks(self, subject: Subject, prompt_format: Format) -> bool:
         return not all(self.run.has_part(_key(subject, prompt_format, seed)) for seed in self.plan.settings.seed)
 
@@ -129,7 +152,8 @@ class Session:
         }
         self._precision[subject.name] = model.device, model.dtype
         del model
-        _release()
+        if not isinstance(self.plan.sources[subject.name], Model):
+            _release()
         return states, floors
 
     def _read_untrained(self, subject: Subject, prompt_format: Format, seed: int) -> np.ndarray:

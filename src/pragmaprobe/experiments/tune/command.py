@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -52,4 +53,4 @@ def command(
     report_to: flags.ReportTo = None,
 ) -> None:
     """Tune one model with DPO or SFT, and save a checkpoint that transformers or peft loads."""
-    flags.run_study("tune", locals())
+    run_study("tune", locals())

@@ -15,18 +15,19 @@ from pragmaprobe.experiments.arms.settings import TrainingSettings
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_data
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Progress, say
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import open_run
-from pragmaprobe.reports.tune_page import tune_page
 from pragmaprobe.tuning.checkpoints import Checkpoint
 from pragmaprobe.tuning.export import base_source, export
 from pragmaprobe.tuning.footprint import footprint
 from pragmaprobe.tuning.preferences import Preferences
+from pragmaprobe.tuning.reference import reference
 from pragmaprobe.tuning.trainer import Lesson
 from pragmaprobe.tuning.training import Tuned, Watch, train
 
@@ -82,7 +83,7 @@ def tune(model: Models = None, *, config: Path | str | None = None, **options: A
         curve = pd.DataFrame(key | step for step in run.parts()[0]["training"])
         tables = {"data": data, "arms": pd.DataFrame([key | facts]), "training": curve}
         finding = " ".join(filter(None, (warning, _finding(arm, facts, curve))))
-        return publish(run, tables, tune_page(tables, finding, run.record))
+        return publish(run, tables, Draft("tune", finding))
 
 
 def _train(
@@ -90,8 +91,8 @@ def _train(
 ) -> Tuned:
     cost = tokens(questions.questions)
     with Progress(cost * (1 + 3 * settings.epochs)) as progress:
-        reference = score_branches(base, questions.questions, advance=progress.stage("scoring the reference", cost))
-        lesson = Lesson(questions.questions, reference.logprobs, arm.objective, settings, arm.seed)
+        scored = reference(base, questions.questions, [arm.scope], progress.stage("scoring the reference", cost))
+        lesson = Lesson(questions.questions, scored.logprobs, arm.objective, settings, arm.seed, scored.frozen)
         watch = Watch(progress.stage(f"tuning {arm}", 3 * settings.epochs * cost), checkpoint, logs)
         return train(base, arm.scope, lesson, settings, watch)
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from pragmaprobe.experiments import command_line as flags
+from pragmaprobe.experiments import flags
+from pragmaprobe.experiments.commands import run_study
 
 
 def command(
@@ -84,4 +85,4 @@ def command(
     seed: Annotated[list[int] | None, Option(help="The training seed. Repeatable. Default: 0, 1 and 2.")] = None,
 ) -> None:
     """Set SFT against DPO: what each teaches, what it costs, and what it changes inside the model."""
-    flags.run_study("tuning_study", locals())
+    run_study("tuning_study", locals())

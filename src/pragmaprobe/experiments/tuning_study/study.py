@@ -11,13 +11,14 @@ from pragmaprobe.experiments.arms.design import load_data
 from pragmaprobe.experiments.arms.procedure import Procedure, in_full
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
-from pragmaprobe.experiments.result import Result, publish
+from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.tuning_study.finding import finding
 from pragmaprobe.experiments.tuning_study.settings import Settings
 from pragmaprobe.experiments.tuning_study.sweep import TuningSweep
 from pragmaprobe.experiments.tuning_study.tables import own_tables
+from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import RunFolder, open_run
-from pragmaprobe.reports.tuning_page import tuning_page
 
 
 @launched
@@ -50,4 +51,4 @@ def tuning_study(model: Models = None, *, config: Path | str | None = None, **op
         tables = procedure.carry_out(run, sweeps(run), varied="objective")
         tables |= own_tables(run.parts(), tables)
         sentence = in_full(finding(tables, data.materials.stimuli.factors[:2]), tables, run)
-        return publish(run, tables, tuning_page(tables, sentence, procedure.notes(), run.record))
+        return publish(run, tables, Draft("tuning-study", sentence, {"notes": procedure.notes()}))

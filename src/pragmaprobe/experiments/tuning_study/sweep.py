@@ -82,7 +82,8 @@ class TuningSweep(Sweep):
         """A rate at which training diverges has lost the search, and does not end the run."""
         questions, reference = self.condition.trains[arm.train].questions, bench.references[arm.train]
         chosen, recipe = self._sample(arm), self.settings.model_copy(update={"learning_rate": rate})
-        lesson = Lesson([questions[i] for i in chosen], [reference[i] for i in chosen], arm.objective, recipe, arm.seed)
+        sample = [questions[i] for i in chosen], [reference.logprobs[i] for i in chosen]
+        lesson = Lesson(*sample, arm.objective, recipe, arm.seed, reference.frozen)
         key, name = self._search_key(arm, rate), f"{arm.method} at a rate of {rate:g}"
         watch = Watch(bench.stage(f"trying {name}", self._cost(arm)), self.checkpoint(key))
         answers: dict[str, Any] | None = None

@@ -1,0 +1,1 @@
+"""Each hot path beside the best other way to do the same job."""

@@ -1,0 +1,78 @@
+"""Run a study from the command line, and end plainly."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import typer
+
+from pragmaprobe.errors import PragmaprobeError
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def template_options(pairs: list[str] | None, flag: str = "--template-option") -> dict[str, Any] | None:
+    """Booleans and numbers keep their type, since to a template the text "false" is true."""
+    options = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not key or not equals:
+            raise PragmaprobeError(f"A value of {flag} is not KEY=VALUE.")
+        try:
+            options[key] = json.loads(value.lower() if value.lower() in ("true", "false") else value)
+        except ValueError:
+            options[key] = value
+    return options or None
+
+
+def run_study(name: str, options: dict[str, Any]) -> None:
+    """Call the study's function with the command's options, and print what it found."""
+    with plain_endings():
+        # Imported here, so that --help does not wait for torch.
+        study = getattr(import_module(f"pragmaprobe.experiments.{name}.study"), name)
+        pairs = [option for option in options if option.endswith("_option")]
+        result = study(**options | {key: template_options(options[key], f"--{key.replace('_', '-')}") for key in pairs})
+    if int(os.environ.get("RANK", 0)):
+        return
+    if result.report is None:
+        typer.echo("\n\n".join(table.to_string(index=False) for table in result.tables.values()))
+    else:
+        typer.echo(f"{result.finding}\n\nReport: {result.report.resolve()}")
+
+
+def run_alone(command: Callable[..., None]) -> None:
+    """Serve `python -m pragmaprobe.experiments.NAME`."""
+    app = new_app()
+    app.command()(command)
+    app()
+
+
+@contextmanager
+def plain_endings() -> Iterator[None]:
+    """End on one line, with no traceback, for whatever the user can mend."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("TQDM_DISABLE", "1")
+    try:
+        yield
+    except (PragmaprobeError, OSError) as error:
+        typer.echo(f"Error: {' '.join(str(error).splitlines())}", err=True)
+        raise typer.Exit(1) from error
+    except (MemoryError, RuntimeError) as error:
+        # torch's own error is matched by name, so that this module need not import torch.
+        if "MemoryError" not in type(error).__name__:
+            raise
+        typer.echo(
+            "Error: out of memory. Use a smaller model, dtype, --limit, range or batch; see --dry-run.", err=True
+        )
+        raise typer.Exit(1) from error
+    except KeyboardInterrupt as error:
+        typer.echo("Stopped. Finished work is kept, and the same command resumes.", err=True)
+        raise typer.Exit(130) from error

@@ -1,0 +1,150 @@
+"""What saves time or memory must change no result."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import pragmaprobe as pp
+from pragmaprobe.models import engine, tiles
+from pragmaprobe.models.batching import tree_obstacle
+from pragmaprobe.models.forward import Tap
+from pragmaprobe.models.layouts import Item, padded_layout
+from pragmaprobe.models.prompts import Prompter
+from pragmaprobe.models.scoring import score_branches
+from pragmaprobe.tuning.arms import Scope, fork, trainable
+from pragmaprobe.tuning.layers import LayerRange
+from pragmaprobe.tuning.preferences import preferences
+from pragmaprobe.tuning.recipe import Recipe
+from pragmaprobe.tuning.reference import reference
+from pragmaprobe.tuning.trainer import Lesson
+from pragmaprobe.tuning.training import train
+from tests import tiny
+from tests.models.test_engine import assert_plain
+
+KNOWN = [name for name in tiny.TREE_FAMILIES if not name.startswith(("granite", "gemma2"))]
+"""Gemma 2 takes eager attention."""
+TEXTS = [f"Could you pass the salt {number}?" + " Yes." * (number % 3) for number in range(9)]
+on_a_cpu = pytest.mark.skipif(tiny.DEVICE != "cpu", reason="tiles are used only on a CPU")
+
+
+def bushy_items(stem=3):
+    rng = np.random.default_rng(0)
+    prompts = [tuple(range(4, 4 + stem)) + tuple(rng.integers(4, 300, 7 + n % 5).tolist()) for n in range(16)]
+    return [Item(each, (first, 9), range(len(each) - 1, len(each))) for each in prompts for first in (7, 8)]
+
+
+@pytest.fixture
+def tiled_calls(monkeypatch):
+    calls, real = [], tiles._attend
+    monkeypatch.setattr(tiles, "_attend", lambda *args, **options: calls.append(1) or real(*args, **options))
+    return calls
+
+
+@on_a_cpu
+@pytest.mark.parametrize("family", KNOWN)
+def test_tiled_attention_equals_a_plain_pass(family, tiled_calls):
+    assert_plain(tiny.model(family), bushy_items())
+    assert len(tiled_calls) == 3
+
+
+@on_a_cpu
+def test_tiles_see_a_reused_prefix(tiled_calls):
+    assert_plain(tiny.model(), bushy_items(stem=16), budget=150)
+    assert tiled_calls
+
+
+@on_a_cpu
+def test_tiles_pass_the_gradient_of_padded_rows(tiled_calls):
+    items, gradients = bushy_items(), []
+    for in_one_pass in (False, True):
+        arm = fork(tiny.model(), Scope())
+        engine.logprobs_with_gradient(arm, items, arm.network, in_one_pass=in_one_pass).sum().backward()
+        gradients.append(torch.cat([weight.grad.flatten() for weight in trainable(arm).values()]))
+    tiny.assert_close(*gradients, 1e-3)
+    assert len(tiled_calls) == 3 and padded_layout(arm, items).columns < tiles.TILE
+
+
+@pytest.fixture(scope="module")
+def lesson():
+    base = tiny.model(max_position_embeddings=1024)
+    questions = preferences(Prompter(base, "chat"), pp.load_questions("scenarios").sample(8), 1024).questions
+    recipe = Recipe(batch_size=4, epochs=2, learning_rate=1e-2)
+    return base, Lesson(questions, score_branches(base, questions, cache=False).logprobs, recipe=recipe)
+
+
+def losses(tuned):
+    return [step.loss for step in tuned.curve]
+
+
+@pytest.mark.parametrize("lora", [0, 2])
+def test_kept_states_spare_the_frozen_blocks_and_change_no_step(lesson, lora):
+    base, plain = lesson
+    scope, passes = Scope(LayerRange(3, 3), lora), []
+    expected = losses(train(base, scope, plain))
+    curves = []
+    # The second time, the scores come from the cache, and the states have to be computed by themselves.
+    for _ in range(2):
+        scored = reference(base, plain.questions, [scope, Scope(LayerRange(2, 3))])
+        with torch.nn.modules.module.register_module_forward_hook(
+            lambda module, *_: (
+                passes.append(module.layer_idx) if hasattr(module, "q_proj") and torch.is_grad_enabled() else None
+            )
+        ):
+            curves.append(losses(train(base, scope, replace(plain, reference=scored.logprobs, frozen=scored.frozen))))
+    tiny.assert_close(curves[0], expected)
+    assert curves[0] == curves[1] and set(passes) == {2} and abs(expected[-1] - expected[0]) > 1e-3
+
+
+def with_little_memory(model, tokens):
+    """The first block refuses more tokens than this at once, as a full GPU would."""
+    tree_obstacle(model)
+    refused = []
+
+    def check(module, args):
+        if args[0].shape[:2].numel() > tokens:
+            refused.append(1)
+            raise torch.OutOfMemoryError
+
+    model.blocks[0].register_forward_pre_hook(check)
+    return refused
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+def test_out_of_memory_the_batch_shrinks_and_the_job_goes_on(family):
+    model, items, tap = tiny.model(family), bushy_items(), Tap((1, 3))
+    items[::2] = [replace(item, read=range(0)) for item in items[::2]]
+    whole = engine.run(model, items, tap, cache=False)
+    refused = with_little_memory(model, 30)
+    shrunk = engine.run(model, items, tap)
+    tiny.assert_close(shrunk.logprobs, whole.logprobs)
+    tiny.assert_close(shrunk.states, whole.states)
+    assert 0 < len(refused) < 6
+
+
+def test_out_of_memory_generation_goes_on_and_one_text_that_does_not_fit_is_an_error():
+    model, options = tiny.model(), {"max_new_tokens": 4, "prompt_format": "raw"}
+    expected = pp.generate(model, TEXTS, **options)
+    refused = with_little_memory(model, 20)
+    assert pp.generate(model, TEXTS, **options) == expected and refused
+    with pytest.raises(torch.OutOfMemoryError):
+        pp.capture(model, ["It is cold. " * 20])
+
+
+def test_out_of_memory_training_goes_on_with_the_same_steps(lesson):
+    base, plain = lesson
+    scope, cramped = Scope(LayerRange(2, 3)), fork(base, None)
+    refused = with_little_memory(cramped, max(len(q.prompt) + sum(map(len, q.options)) for q in plain.questions))
+    tiny.assert_close(losses(train(cramped, scope, plain)), losses(train(base, scope, plain)))
+    assert refused
+
+
+def test_replies_that_outgrow_the_room_in_the_cache_and_end_apart_equal_those_written_alone(monkeypatch):
+    model, options = tiny.model(), {"max_new_tokens": 30, "prompt_format": "raw"}
+    model.network.generation_config.eos_token_id = list(range(4, 40))
+    expected = [pp.generate(model, [text], **options)[0] for text in TEXTS]
+    for module in ("key_cache", "decoding"):
+        monkeypatch.setattr(f"pragmaprobe.models.{module}.SPARE", 2)
+    assert pp.generate(model, TEXTS, **options) == expected
+    assert len({reply.tokens for reply in expected}) > 3

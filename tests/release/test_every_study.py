@@ -1,0 +1,164 @@
+"""What holds for all studies alike. It is one file, so that each study's unbroken run is made once."""
+
+import errno
+import json
+import os
+import random
+import shutil
+import signal
+import threading
+import time
+import traceback
+from pathlib import Path
+
+import pytest
+from tqdm import tqdm
+
+import pragmaprobe as pp
+from pragmaprobe.reports.run_folder import open_run
+from tests import pages, tiny
+from tests.release.conftest import HOSTILE
+
+PROMISED = json.loads((Path(__file__).parent / "promised.json").read_text())
+STUDIES = list(PROMISED["tables"])
+needs_fork = pytest.mark.skipif(tiny.DEVICE != "cpu" or not hasattr(os, "fork"), reason="needs fork, without CUDA")
+
+
+@pytest.fixture(params=STUDIES)
+def study(request):
+    return request.param
+
+
+@pytest.mark.drawn
+def test_the_page_is_drawn_again_from_the_tables_alone(study, unbroken, tmp_path, monkeypatch):
+    result = unbroken(study)
+    pages.assert_presentable(result)
+    shutil.copytree(result.report.parent / "tables", tmp_path / "tables")
+    for name in ("run.json", "page.json"):
+        shutil.copy(result.report.parent / name, tmp_path)
+    # The words, and the points of each figure, are compared. Pixels take the longest, and one study stands for all.
+    if study != "evaluate":
+        monkeypatch.setattr("pragmaprobe.reports.page.render", lambda figure, kind, **options: b"")
+    again = pp.report(tmp_path, latex=True)
+    assert pages.words(again.report.read_text()) == pages.words(result.report.read_text())
+    assert pages.plotted(again) == pages.plotted(result)
+    assert study != "evaluate" or pages.files(tmp_path, "figures/*") == pages.files(result.report.parent, "figures/*")
+    assert {path.stem for path in tmp_path.glob("latex/*.tex")} > {"page-01", *result.tables} - {"page-01"}
+
+
+@pytest.mark.drawn
+def test_the_promised_columns_are_there_and_no_cell_is_a_formula(study, unbroken):
+    result = unbroken(study)
+    for name, columns in PROMISED["tables"][study].items():
+        assert set(columns.split()) <= set(result.tables[name]), name
+    cells = (cell for path in result.report.parent.glob("tables/*.csv") for cell in pages.cells(path))
+    assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None and not os.environ.get("PRAGMAPROBE_NEEDS_BROWSER"):
+        pytest.skip("needs Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        # No name resolves, so nothing can leave the machine.
+        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        launched = playwright.chromium.launch(executable_path=path, args=flags)
+        yield launched
+        launched.close()
+
+
+@pytest.mark.drawn
+def test_in_a_browser_the_page_fits_asks_for_nothing_and_runs_no_users_text(study, unbroken, browser):
+    folder = unbroken(study).report.parent
+    for file in folder.rglob("*.html"):
+        tab, faults, asked = browser.new_page(), [], []
+        tab.on("console", lambda message, faults=faults: faults.append(message.text))
+        tab.on("pageerror", faults.append)
+        tab.on("request", lambda request, asked=asked: asked.append(request.url))
+        tab.goto(file.as_uri())
+        if file.name == "rank.html":
+            tab.select_option("#rater", index=1)
+        elif study == "crossover":
+            tab.fill("#layer", "1")
+            assert tab.inner_text("#shown") == "1" and HOSTILE[0] in tab.text_content("#planes")
+        elif study == "lnrs":
+            tab.fill("#find", HOSTILE[1])
+            assert tab.inner_text("#count") == "2 questions" and HOSTILE[0] in tab.text_content("#questions")
+        for width in (1400, 360):
+            tab.set_viewport_size({"width": width, "height": 800})
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0) && !window.broken")
+        assert not faults and [url for url in asked if not url.startswith("data:")] == [file.as_uri()]
+        tab.close()
+
+
+def forked(work):
+    """A real process, which need not import the libraries again."""
+    if pid := os.fork():
+        return pid
+    try:
+        signal.alarm(120)
+        work()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def ending(pid):
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+@needs_fork
+@pytest.mark.drawn
+def test_after_kills_a_full_disk_and_a_damaged_cache_the_tables_are_those_of_an_unbroken_run(
+    study, unbroken, run, tmp_path, cache_folder, monkeypatch
+):
+    expected, out = unbroken(study).report.parent, tmp_path / "run"
+    monkeypatch.setattr("pragmaprobe.experiments.publishing.remembered", lambda key, draw: {})
+    # tqdm's own lock is shared with forks, and a killed one would keep it.
+    monkeypatch.setattr(tqdm, "_lock", threading.RLock(), raising=False)
+    chance = random.Random(study)
+    writes = len(list(expected.glob("parts/*"))) + len(list(expected.parent.glob("cache/batches*/*/*")))
+
+    def until(count, fault):
+        """The fault comes in the middle of a write: the file is there, and has not been given its name."""
+        left, real = [count], os.fsync
+
+        def failing(descriptor):
+            if not left[0]:
+                fault()
+            left[0] -= 1
+            real(descriptor)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", failing)
+            run(study, out)
+
+    def full():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    for _ in range(2):
+        count = chance.randint(1, writes // 2 + 2)
+        assert ending(forked(lambda count=count: until(count, lambda: os.kill(os.getpid(), signal.SIGKILL)))) == -9
+    with pytest.raises(OSError, match="No space left"):
+        until(chance.randint(1, writes // 2 + 2), full)
+    for entry in sorted(cache_folder.rglob("*.safetensors"))[::2]:
+        os.truncate(entry, entry.stat().st_size // 2)
+
+    # The resumed run shares its cache with a new one, which a third, aimed at the same folder, cannot disturb.
+    beside = forked(lambda: run(study, tmp_path / "beside"))
+    with open_run(out), pytest.raises(pp.PragmaprobeError, match="Another process is writing"):
+        run(study, out)
+    # This kill comes at no moment of our choosing.
+    killed = forked(lambda: run(study, out))
+    time.sleep(chance.uniform(0, 0.3))
+    os.kill(killed, signal.SIGKILL)
+    assert ending(killed) in (0, -9)
+    run(study, out)
+    assert ending(beside) == 0 and not list(out.rglob("*.partial"))
+    for folder in (out, tmp_path / "beside"):
+        assert pages.files(folder, "tables/*") == pages.files(expected, "tables/*")
