@@ -1,5 +1,6 @@
 import os
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -47,16 +48,37 @@ def test_another_version_of_the_code_gets_no_earlier_result(monkeypatch):
     assert caching.remembered("key", lambda: {"a": b"new"}) == {"a": b"new"}
 
 
+def test_code_that_changed_on_disk_after_its_import_caches_nothing(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(caching, "_IMPORTED", 0)
+        caching.remembered("key", lambda: {"a": b"old"})
+    assert caching.remembered("key", lambda: {"a": b"new"}) == {"a": b"new"}
+
+
+def test_a_cache_that_cannot_be_written_costs_no_result(monkeypatch):
+    monkeypatch.setattr(caching, "write_atomically", Mock(side_effect=PermissionError))
+    assert caching.remembered("key", lambda: {"a": b"new"}) == {"a": b"new"}
+
+
 def test_a_study_in_a_new_folder_measures_again_only_what_differs(tmp_path, monkeypatch):
-    measured, real, model = [], study.measure, tiny.model()
-    monkeypatch.setattr(study, "measure", lambda *readings: measured.append(1) or real(*readings))
+    measured, baselines, model = Mock(wraps=study.measure), Mock(wraps=study.measure_baseline), tiny.model()
+    monkeypatch.setattr(study, "measure", measured)
+    monkeypatch.setattr(study, "measure_baseline", baselines)
 
-    def run(out, **options):
+    def run(out, model=model, **options):
+        """The tables, and how many of the model's and of the baselines' readings were measured."""
+        before = measured.call_count, baselines.call_count
         pp.crossover(model, out=tmp_path / out, prompt_format="raw", **{"limit": 16} | options)
-        return pages.files(tmp_path / out, "tables/*")
+        return pages.files(tmp_path / out, "tables/*"), (
+            measured.call_count - before[0],
+            baselines.call_count - before[1],
+        )
 
-    first = run("first")
-    assert run("again") == first and len(measured) == 1
+    first, _ = run("first")
+    assert run("again") == (first, (0, 0))
     others = [run("seed", seed=1), run("norm", final_norm=True), run("factors", factor=["intent", "form"])]
+    others.append(run("shape", tiny.model(intermediate_size=24)))
+    assert all(tables != first and counts == (1, 2) for tables, counts in others)
     model.network.model.layers[1].mlp.down_proj.weight.data *= 2
-    assert first not in [*others, run("weights")] and len(measured) == 5
+    tables, counts = run("weights")
+    assert tables != first and counts == (1, 0)

@@ -71,7 +71,7 @@ def _race(model: pp.Model, work: str, texts: list[str], form: Any, readers: dict
     def relative_error(own: np.ndarray, theirs: np.ndarray) -> float:
         return float((np.linalg.norm(own - theirs, axis=-1) / np.linalg.norm(theirs, axis=-1)).max())
 
-    return Race(work, ours, peers, relative_error, 1e-4, forward_flops(model, items))
+    return Race(work, ours, peers, relative_error, (1e-4, 0.05), forward_flops(model, items))
 
 
 @torch.no_grad()

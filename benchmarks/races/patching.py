@@ -41,9 +41,12 @@ def theirs(model: pp.Model, bridge: torch.nn.Module, pair: Pair) -> np.ndarray:
     """One batch for each layer, with a row for each site and reading."""
     examples, places = prepared(model, pair)
     own, donor = examples.branches
-    cache = bridge.run_with_cache(torch.tensor([donor.prompt]), names_filter=lambda name: name.endswith("resid_post"))[
-        1
-    ]
+    _, cache = bridge.run_with_cache(
+        torch.tensor([donor.prompt], device=model.device),
+        names_filter=lambda name: name.endswith("resid_post"),
+        logits_to_keep=1,
+        use_cache=False,
+    )
     rows = [(site, own.prompt + option) for site in places for option in own.options]
     width, first = max(len(ids) for _, ids in rows), len(own.prompt)
     batch = torch.tensor([ids + ids[-1:] * (width - len(ids)) for _, ids in rows], device=model.device)
@@ -57,7 +60,10 @@ def theirs(model: pp.Model, bridge: torch.nn.Module, pair: Pair) -> np.ndarray:
     found = []
     for block in range(model.depth):
         name = f"blocks.{block}.hook_resid_post"
-        logprobs = bridge.run_with_hooks(batch, fwd_hooks=[(name, put)])[:, first - 1 : -1].log_softmax(-1)
+        logits = bridge.run_with_hooks(
+            batch, fwd_hooks=[(name, put)], logits_to_keep=width - first + 1, use_cache=False
+        )
+        logprobs = logits[:, :-1].float().log_softmax(-1)
         found.append((logprobs.gather(-1, batch[:, first:, None])[..., 0] * scored).sum(1).cpu().numpy())
     return np.array(found)
 
@@ -66,4 +72,4 @@ def patching(model: pp.Model) -> Iterator[Race]:
     [pair], bridge = pairs_of(pp.load_questions("scenarios").sample(2)), bridged(model)
     peers = [Peer("transformer-lens", None, lambda: theirs(model, bridge, pair))]
     work = f"Patching, {len(prepared(model, pair)[1])} tokens at each layer"
-    yield Race(work, lambda: ours(model, pair), peers, largest_gap, 1e-3)
+    yield Race(work, lambda: ours(model, pair), peers, largest_gap, (1e-3, 0.5))

@@ -1,11 +1,14 @@
 """Every linear probe that the probe study fits on `speech_acts`: all layers, splits, folds and control labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+import torch
+from joblib import Parallel, delayed
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 import pragmaprobe as pp
 from pragmaprobe.analysis.design import crossed
@@ -24,20 +27,24 @@ def probes(model: pp.Model) -> Iterator[Race]:
     def ours() -> np.ndarray:
         return np.array([fitted.hits(states) for fitted in fit_all("linear", states, work, design.cells)])
 
-    @threadpool_limits.wrap(1, "blas")
-    def loop() -> np.ndarray:
-        """At scikit-learn's own, looser, tolerance. Fits this small are fastest in one thread."""
-        hits = np.full((len(work), *states.shape[:2]), np.nan)
-        for index, layer in enumerate(states.swapaxes(0, 1)):
-            for own, (labels, folds) in zip(hits, work, strict=True):
-                for fold in folds:
-                    scaler, cells = StandardScaler(), design.cells[fold.train]
-                    shares = 1 / np.bincount(cells)[cells]
-                    rows = scaler.fit_transform(layer[fold.train])
-                    probe = LogisticRegression(max_iter=2000).fit(rows, labels[fold.train], shares / shares.mean())
-                    own[fold.test, index] = probe.predict(scaler.transform(layer[fold.test])) == labels[fold.test]
-        return hits
+    def loop(cores: int) -> np.ndarray:
+        layers = states.swapaxes(0, 1)
+        return np.stack(Parallel(cores)(delayed(_one_layer)(layer, work, design.cells) for layer in layers), -1)
 
-    fits = model.depth * sum(len(folds) for _, folds in work)
-    peers = [Peer("a scikit-learn loop", 10, loop)]
-    yield Race(f"Probes, {fits:,} fits", ours, peers, lambda own, theirs: np.nanmean(np.abs(own - theirs)), 0.005)
+    fits, cores = model.depth * sum(len(folds) for _, folds in work), torch.get_num_threads()
+    peers = [Peer(f"a scikit-learn loop, in {cores} processes", 10, partial(loop, cores))]
+    yield Race(
+        f"Probes, {fits:,} fits", ours, peers, lambda own, other: np.nanmean(np.abs(own - other)), (0.005, 0.005)
+    )
+
+
+def _one_layer(layer: np.ndarray, work: Sequence[Any], cells: np.ndarray) -> np.ndarray:
+    """At scikit-learn's own, looser, tolerance. Fits this small are fastest with one thread in each process."""
+    hits = np.full((len(work), len(layer)), np.nan)
+    for own, (labels, folds) in zip(hits, work, strict=True):
+        for fold in folds:
+            scaler, shares = StandardScaler(), 1 / np.bincount(cells[fold.train])[cells[fold.train]]
+            rows = scaler.fit_transform(layer[fold.train])
+            probe = LogisticRegression(max_iter=2000).fit(rows, labels[fold.train], shares / shares.mean())
+            own[fold.test] = probe.predict(scaler.transform(layer[fold.test])) == labels[fold.test]
+    return hits

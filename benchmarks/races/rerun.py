@@ -18,4 +18,6 @@ def rerun(model: pp.Model) -> Iterator[Race]:
         warm = cache_in(kept)(study)
         warm()
         peers = [Peer("its cold run", 20, study)]
-        yield Race("`crossover` again, into a new folder", warm, peers, lambda own, theirs: float(own != theirs), 0)
+        yield Race(
+            "`crossover` again, into a new folder", warm, peers, lambda own, theirs: float(own != theirs), (0, 0)
+        )

@@ -33,6 +33,6 @@ def scoring(model: pp.Model) -> Iterator[Race]:
         lambda: np.concatenate(pp.score(model, prompts, options)),
         [tuned_peer("lm-eval", 4.5, harness, pairs, (8, 16, 32), sharing(items))],
         largest_gap,
-        1e-3,
+        (1e-3, 0.5),
         forward_flops(model, items),
     )

@@ -36,7 +36,8 @@ class Race:
     ours: Callable[[], Any]
     peers: Sequence[Peer]
     difference: Callable[[Any, Any], float]
-    tolerance: float
+    tolerance: tuple[float, float]
+    """In float32, and in narrower dtypes."""
     flops: float | None = None
     """Of our linear maps, counting each distinct prefix once."""
 
@@ -70,6 +71,7 @@ def tuned_peer(
     ceiling: float | None = None,
 ) -> Peer:
     """Give a peer the batch size at which it is fastest on one batch of the largest."""
+    sizes = (*sizes, 128, 256, 512) if torch.cuda.is_available() else sizes
     trial = inputs[:: max(len(inputs) // max(sizes), 1)][: max(sizes)]
     run(trial[:2], 2)
     best = min(sizes, key=lambda size: timed(partial(run, trial, size))[0])
@@ -86,8 +88,7 @@ def rows(race: Race, model: pp.Model, repeats: int) -> Iterator[tuple[str, ...]]
     own, *others = np.median(seconds, axis=0)
     share = f"{race.flops / own / statistics.median(peaks):.0%}" if race.flops else ""
     for peer, other, difference in zip(race.peers, others, differences, strict=True):
-        # Narrower dtypes round more.
-        agrees = difference <= race.tolerance * (1 if model.dtype == torch.float32 else 1000)
+        agrees = difference <= race.tolerance[model.dtype != torch.float32]
         figures = (f"{own:.1f}", f"{other:.1f}", f"{other / own:.1f}" if agrees else "RESULTS DIFFER")
         limits = (f"{limit:.3g}" if limit else "" for limit in (peer.target, peer.ceiling))
         yield race.work, peer.name, *figures, *limits, share, f"{difference:.0e}" if difference else "0"

@@ -1,12 +1,14 @@
 """Find out whether, and at which layers, a language model represents what a speaker means."""
 
 import os
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
+_IMPORTED = time.time()
 
 if TYPE_CHECKING:
     from pragmaprobe.analysis.lnrs import lnrs as lnrs

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import safetensors.numpy
 import xxhash
 from safetensors import SafetensorError
 
+from pragmaprobe import _IMPORTED
 from pragmaprobe.storage import cache_folder, digest, write_atomically
 
 Arrays = dict[str, np.ndarray]
@@ -48,11 +48,15 @@ class Store:
 
 def remembered(key: object, compute: Callable[[], Mapping[str, bytes]]) -> Mapping[str, bytes]:
     """The key also holds this package's source and its libraries' versions, so no older code's result comes back."""
-    store, whole = Store(cache_folder() / "results-v1"), [key, _code()]
-    if held := store.get(whole):
+    code = _code()
+    store, whole = Store(cache_folder() / "results-v1"), [key, code]
+    if code and (held := store.get(whole)):
         return {name: content.tobytes() for name, content in held.items()}
     files = compute()
-    store.put(whole, {name: np.frombuffer(content, np.uint8) for name, content in files.items()})
+    if code and code == _code():
+        # The run folder keeps the result, so a cache that is full or read-only must not cost it.
+        with suppress(OSError):
+            store.put(whole, {name: np.frombuffer(content, np.uint8) for name, content in files.items()})
     return files
 
 
@@ -86,7 +90,10 @@ def _files(*patterns: str) -> dict[Path, os.stat_result]:
     return found
 
 
-@cache
-def _code() -> list[str]:
+def _code() -> list[str] | None:
+    """None if the source changed after the import, as the code that runs is then not the code on disk."""
     sources = sorted(path for kind in ("py", "html") for path in Path(__file__).parent.rglob(f"*.{kind}"))
-    return [xxhash.xxh3_128_hexdigest(b"".join(map(Path.read_bytes, sources))), *map(version, _LIBRARIES)]
+    source = b"".join(map(Path.read_bytes, sources))
+    if max(path.stat().st_ctime for path in sources) > _IMPORTED:
+        return None
+    return [xxhash.xxh3_128_hexdigest(source), *map(version, _LIBRARIES)]

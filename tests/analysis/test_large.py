@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 import pragmaprobe as pp
 from pragmaprobe.analysis import products
 from pragmaprobe.analysis.design import crossed
-from pragmaprobe.analysis.probes import Lesson, fit_probes
+from pragmaprobe.analysis.probes import Problem, fit_probes
 from pragmaprobe.analysis.resampling import resample
 from pragmaprobe.data import mapped
 from tests import planted
@@ -78,11 +78,11 @@ def test_probes_that_are_solved_together_equal_scikit_learns_at_its_tightest():
     layer = generator.normal(size=(90, 120)) @ generator.normal(size=(120, 120)) * np.geomspace(1e-3, 1e3, 120)
     # Seen from the last rows, the first ones are all but constant in one dimension.
     layer[60:, 0] += 1e3
-    lessons = [
-        Lesson(generator.integers(2, size=90), 2, rows) for rows in (np.arange(60), np.arange(20, 90), np.arange(90))
+    problems = [
+        Problem(generator.integers(2, size=90), 2, rows) for rows in (np.arange(60), np.arange(20, 90), np.arange(90))
     ]
-    for lesson, probe in zip(lessons, fit_probes("linear", layer, lessons, np.zeros(90, dtype=int)), strict=True):
-        rows = layer[lesson.rows]
+    for problem, probe in zip(problems, fit_probes("linear", layer, problems, np.zeros(90, dtype=int)), strict=True):
+        rows = layer[problem.rows]
         peer = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, max_iter=9999))
-        expected = peer.fit(rows, lesson.labels[lesson.rows]).predict_proba(rows)[:, 1]
+        expected = peer.fit(rows, problem.labels[problem.rows]).predict_proba(rows)[:, 1]
         np.testing.assert_allclose(expit(probe.scores(rows)[:, 1]), expected, atol=1e-3)

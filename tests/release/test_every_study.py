@@ -162,3 +162,12 @@ def test_after_kills_a_full_disk_and_a_damaged_cache_the_tables_are_those_of_an_
     assert ending(beside) == 0 and not list(out.rglob("*.partial"))
     for folder in (out, tmp_path / "beside"):
         assert pages.files(folder, "tables/*") == pages.files(expected, "tables/*")
+
+
+def test_exported_latex_goes_when_the_study_runs_again_and_the_users_own_stays(run, tmp_path):
+    run("human-study", tmp_path)
+    pp.report(tmp_path, latex=True)
+    (tmp_path / "latex" / "mine.tex").write_text("mine")
+    assert len(pages.files(tmp_path, "latex/*")) > 1
+    run("human-study", tmp_path)
+    assert list(pages.files(tmp_path, "latex/*").values()) == [b"mine"]

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int, Shaped
 from scipy import stats
 
 LEVEL = 0.95
+ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Estimate:
     value: float
     low: float
     high: float
+
+
+UNDEFINED = Estimate(np.nan, np.nan, np.nan)
 
 
 def mean_interval(values: Float[np.ndarray, "item"], clusters: Shaped[np.ndarray, "item"]) -> Estimate:

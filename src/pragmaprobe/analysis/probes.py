@@ -34,7 +34,7 @@ class Probe:
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Problem:
     labels: Codes
     """Of all the layer's rows."""
     levels: int
@@ -43,10 +43,12 @@ class Lesson:
 
 
 def fit_probe(kind: Kind, layer: Layer, labels: Codes, cells: Codes, levels: int, *, scale: bool = True) -> Probe:
-    return fit_probes(kind, layer, [Lesson(labels, levels, np.arange(len(layer)))], cells, scale=scale)[0]
+    return fit_probes(kind, layer, [Problem(labels, levels, np.arange(len(layer)))], cells, scale=scale)[0]
 
 
-def fit_probes(kind: Kind, layer: Layer, lessons: Sequence[Lesson], cells: Codes, *, scale: bool = True) -> list[Probe]:
+def fit_probes(
+    kind: Kind, layer: Layer, problems: Sequence[Problem], cells: Codes, *, scale: bool = True
+) -> list[Probe]:
     """Fit a logistic regression, or pick the nearest level's centroid. All cells weigh the same, whatever their size.
 
     With a level missing, or nothing that varies, a probe scores all levels alike.
@@ -54,16 +56,22 @@ def fit_probes(kind: Kind, layer: Layer, lessons: Sequence[Lesson], cells: Codes
     features, centre = centred(layer), layer.mean(0, dtype=np.float64)
     return [
         probe
-        for own in pieces(len(lessons), len(layer))
-        for probe in _together(kind, layer, features, centre, lessons[own], cells, scale)
+        for own in pieces(len(problems), len(layer))
+        for probe in _together(kind, layer, features, centre, problems[own], cells, scale)
     ]
 
 
 def _together(
-    kind: Kind, layer: Layer, features: Layer, centre: np.ndarray, lessons: Sequence[Lesson], cells: Codes, scale: bool
+    kind: Kind,
+    layer: Layer,
+    features: Layer,
+    centre: np.ndarray,
+    problems: Sequence[Problem],
+    cells: Codes,
+    scale: bool,
 ) -> list[Probe]:
-    members, shares = np.zeros((2, len(lessons), len(layer)))
-    for index, rows in enumerate(lesson.rows for lesson in lessons):
+    members, shares = np.zeros((2, len(problems), len(layer)))
+    for index, rows in enumerate(problem.rows for problem in problems):
         sizes = np.bincount(cells[rows])
         members[index, rows], shares[index, rows] = 1 / len(rows), len(rows) / np.sum(sizes > 0) / sizes[cells[rows]]
     means = members @ features
@@ -73,29 +81,29 @@ def _together(
     factors = np.nan_to_num(ratio(np.ones(1), spreads)) if scale else (spreads > 0).astype(float)
     # Where the training rows hardly vary and lie far from the others, the shared centre would cost their digits.
     apart = ((np.abs(means) > _FARTHEST * spreads) & (spreads > 0)).any(1) & (members == 0).any(1)
-    learns = spreads.any(1) & ~apart & [np.unique(own.labels[own.rows]).size == own.levels for own in lessons]
-    weights = [np.zeros((layer.shape[1], lesson.levels)) for lesson in lessons]
-    biases = [np.zeros(lesson.levels) for lesson in lessons]
-    if len(chosen := np.flatnonzero(learns & [kind == "linear" and own.levels == 2 for own in lessons])):
-        labels = np.array([lessons[index].labels for index in chosen])
+    learns = spreads.any(1) & ~apart & [np.unique(own.labels[own.rows]).size == own.levels for own in problems]
+    weights = [np.zeros((layer.shape[1], problem.levels)) for problem in problems]
+    biases = [np.zeros(problem.levels) for problem in problems]
+    if len(chosen := np.flatnonzero(learns & [kind == "linear" and own.levels == 2 for own in problems])):
+        labels = np.array([problems[index].labels for index in chosen])
         solved = solve(features, labels, C * shares[chosen], means[chosen], factors[chosen])
         # With two levels there is one logit, which is the second level's.
-        for index, weight, bias in zip(chosen, *solved, strict=True):
+        for index, weight, bias in zip(chosen.tolist(), *solved, strict=True):
             weights[index][:, 1], biases[index][1] = weight, bias
-    for index in np.setdiff1d(np.flatnonzero(learns), chosen):
-        lesson = lessons[index]
+    for index in np.setdiff1d(np.flatnonzero(learns), chosen).tolist():
+        problem = problems[index]
         if kind == "linear":
-            rows = (features[lesson.rows] - means[index]) * factors[index]
+            rows = (features[problem.rows] - means[index]) * factors[index]
             fitted = LogisticRegression(C=C, max_iter=2000)
-            fitted.fit(rows, lesson.labels[lesson.rows], shares[index, lesson.rows])
+            fitted.fit(rows, problem.labels[problem.rows], shares[index, problem.rows])
             weights[index], biases[index] = fitted.coef_.T, fitted.intercept_
         else:
-            own = np.eye(lesson.levels)[:, lesson.labels] * shares[index]
+            own = np.eye(problem.levels)[:, problem.labels] * shares[index]
             weights[index] = ((own @ features / own.sum(1, keepdims=True) - means[index]) * factors[index]).T
             biases[index] = -np.sum(weights[index] ** 2, axis=0) / 2
     return [
         fit_probe(kind, layer[own.rows], own.labels[own.rows], cells[own.rows], own.levels, scale=scale)
         if apart[index]
         else Probe(centre + means[index], weights[index] * factors[index, :, None], biases[index])
-        for index, own in enumerate(lessons)
+        for index, own in enumerate(problems)
     ]

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 from pragmaprobe.analysis.design import Codes, Design
 from pragmaprobe.analysis.intervals import wilson
-from pragmaprobe.analysis.probes import Kind, Lesson, Probe, fit_probes
+from pragmaprobe.analysis.probes import Kind, Probe, Problem, fit_probes
 from pragmaprobe.analysis.resampling import ByLayer, Curve, Resamples, ratio
 from pragmaprobe.analysis.spaces import Layers
 from pragmaprobe.analysis.splits import Fold
@@ -64,8 +64,8 @@ def fit(
 
 def fit_all(kind: Kind, states: Layers, tasks: Sequence[Task], cells: Codes, *, scale: bool = True) -> list[Fitted]:
     """Many tasks cost little more than one."""
-    lessons = [Lesson(labels, labels.max() + 1, fold.train) for labels, folds in tasks for fold in folds]
-    probes = [fit_probes(kind, layer, lessons, cells, scale=scale) for layer in layers_of(states)]
+    problems = [Problem(labels, labels.max() + 1, fold.train) for labels, folds in tasks for fold in folds]
+    probes = [fit_probes(kind, layer, problems, cells, scale=scale) for layer in layers_of(states)]
     ends = np.cumsum([len(folds) for _, folds in tasks])
     return [
         Fitted([own[end - len(folds) : end] for own in probes], folds, labels)

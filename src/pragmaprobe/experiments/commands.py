@@ -3,18 +3,35 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
+from inspect import Parameter, Signature, signature
 from typing import Any
 
 import typer
 
 from pragmaprobe.errors import PragmaprobeError
 
+Command = Callable[..., None]
+
 
 def new_app() -> typer.Typer:
     return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def also(*groups: Mapping[str, object]) -> Callable[[Command], Command]:
+    """Give a command these groups of flags, which arrive in its `**shared`. Its own flag of the same name wins."""
+
+    def widen(command: Any) -> Command:
+        *own, _ = signature(command).parameters.values()
+        added = {name: flag for group in groups for name, flag in group.items() if name not in command.__annotations__}
+        command.__annotations__ |= added
+        shared = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=added[name]) for name in added]
+        command.__signature__ = Signature([*own, *shared])
+        return command
+
+    return widen
 
 
 def template_options(pairs: list[str] | None, flag: str = "--template-option") -> dict[str, Any] | None:
@@ -31,8 +48,9 @@ def template_options(pairs: list[str] | None, flag: str = "--template-option") -
     return options or None
 
 
-def run_study(name: str, options: dict[str, Any]) -> None:
+def run_study(name: str, arguments: dict[str, Any]) -> None:
     """Call the study's function with the command's options, and print what it found."""
+    options = {key: value for key, value in arguments.items() if key != "shared"} | arguments["shared"]
     with plain_endings():
         # Imported here, so that --help does not wait for torch.
         study = getattr(import_module(f"pragmaprobe.experiments.{name}.study"), name)
@@ -46,7 +64,7 @@ def run_study(name: str, options: dict[str, Any]) -> None:
         typer.echo(f"{result.finding}\n\nReport: {result.report.resolve()}")
 
 
-def run_alone(command: Callable[..., None]) -> None:
+def run_alone(command: Command) -> None:
     """Serve `python -m pragmaprobe.experiments.NAME`."""
     app = new_app()
     app.command()(command)

@@ -116,3 +116,56 @@ FreeAnswers = Annotated[
 Quantize = Annotated[str | None, Option(help="8bit or 4bit weights, through bitsandbytes. Tuning then needs --lora.")]
 DeviceMap = Annotated[str | None, Option(help="Spread one model over the GPUs: auto, balanced or sequential.")]
 TrustRemoteCode = Annotated[bool | None, Option("--trust-remote-code", help="Run the model repository's own code.")]
+
+RUN = {"out": Out, "config": Config, "dry_run": DryRun, "limit": Limit, "device": Device, "dtype": Dtype}
+LOADING = {"quantize": Quantize, "device_map": DeviceMap, "trust_remote_code": TrustRemoteCode}
+PROMPTS = {
+    "sample_seed": SampleSeed,
+    "data_dir": DataDir,
+    "prompt_format": PromptFormats,
+    "system": System,
+    "template_option": TemplateOptions,
+    "chat_template": ChatTemplate,
+}
+STIMULI = {"stimuli": Stimuli, "factor": Factors, "per_cell": PerCell}
+RECIPE = {
+    "train_limit": TrainLimit,
+    "recipe": Recipe,
+    "learning_rate": LearningRate,
+    "batch_size": BatchSize,
+    "epochs": Epochs,
+    "beta": Beta,
+    "label_smoothing": LabelSmoothing,
+    "lora_alpha": LoraAlpha,
+    "warmup": Warmup,
+    "warmup_steps": WarmupSteps,
+    "schedule": Schedule,
+    "optimizer": Optimizer,
+    "max_grad_norm": MaxGradNorm,
+    "max_length": MaxLength,
+    "max_prompt_length": MaxPromptLength,
+    "micro_batch_size": MicroBatchSize,
+    "activation_checkpointing": ActivationCheckpointing,
+    "checkpoint_steps": CheckpointSteps,
+    "report_to": ReportTo,
+}
+ANSWERING = {
+    "samples": Samples,
+    "max_new_tokens": MaxNewTokens,
+    "temperature": Temperature,
+    "repetition_penalty": RepetitionPenalty,
+    "base_url": BaseUrl,
+    "api_key_env": KeyVariable,
+    "request_option": RequestOptions,
+}
+JUDGING = {
+    "judge": Judges,
+    "judge_base_url": JudgeBaseUrl,
+    "rubric": Rubric,
+    "judge_mode": JudgeMode,
+    "judge_max_tokens": JudgeMaxTokens,
+    "judge_api_key_env": KeyVariable,
+    "judge_request_option": RequestOptions,
+}
+SCORES = {"tau": Tau, "length_tokenizer": LengthTokenizer, "hide_texts": HideTexts}
+CONNECTION = {"concurrency": Concurrency, "max_retries": MaxRetries}

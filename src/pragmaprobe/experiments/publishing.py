@@ -45,8 +45,13 @@ def report(run: Path | str, *, latex: bool = False) -> Result:
         tables = {name: read_csv(path / "tables" / f"{name}.csv", own) for name, own in types.items()}
         draft = Draft(**stored)
         page = draft.page(tables, folder.record)
-        for name, content in (page.files() | (latex_files(page, tables) if latex else {})).items():
+        exported = latex_files(page, tables) if latex else {}
+        for name, content in (page.files() | exported).items():
             folder.write(name, content)
+        if exported:
+            # The next command that changes the tables removes what it finds among the outputs.
+            others = [name for name in folder.record.get("outputs", ()) if not name.startswith("latex/")]
+            folder.keep_only([*others, *exported])
     return Result(tables, draft.finding, path / "report.html", lambda: page)
 
 

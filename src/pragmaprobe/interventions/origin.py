@@ -23,12 +23,12 @@ class Origin:
         library = type(model.blocks[0]).__module__.partition(".")[0]
         storage = f"{library} {dtype_name(model.network.dtype)}" + " quantised" * model.quantized
         absent = any(weight.is_meta for weight in model.network.parameters()) or (model.tracer and model.tracer.remote)
-        return cls(model.name, width(model), storage, None if absent else weights_hash(model))
+        return cls(model.name, model.width, storage, None if absent else weights_hash(model))
 
     def require(self, model: Model, what: str, *, transfer: bool) -> None:
-        if self.width != width(model):
+        if self.width != model.width:
             raise PragmaprobeError(
-                f"This {what} is from {self.model}, of width {self.width}, and {model.name} has width {width(model)}. "
+                f"This {what} is from {self.model}, of width {self.width}, and {model.name} has width {model.width}. "
                 "Fit one on this model."
             )
         if transfer:
@@ -40,10 +40,6 @@ class Origin:
                 f"This {what} is from {self.model}, and {model.name} has other weights. Fit one on this model, or "
                 "pass transfer=True to test whether it carries over."
             )
-
-
-def width(model: Model) -> int:
-    return model.network.config.get_text_config().hidden_size
 
 
 def held(model: ModelSource) -> Model:

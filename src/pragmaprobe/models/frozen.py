@@ -26,7 +26,7 @@ LARGEST_LAYER = 2 * 2**30
 
 def can_freeze(model: Model, items: Sequence[Item]) -> bool:
     """Each of several processes would have to compute every question's states."""
-    size = 4 * count_nodes([item.route for item in items]) * model.network.config.get_text_config().hidden_size
+    size = 4 * count_nodes([item.route for item in items]) * model.width
     plain = model.anatomy.family in TESTED_FAMILIES and not (model.tracer or has_foreign_hooks(model))
     return plain and team().size == 1 and size <= LARGEST_LAYER
 
@@ -47,7 +47,7 @@ class Frozen:
             tree = grow(routes)
             self._places |= {route: (number, size + path) for route, path in zip(routes, tree.paths, strict=True)}
             size += len(tree.tokens)
-        width = model.network.config.get_text_config().hidden_size
+        width = model.width
         self._states = {layer: on_disk((size, width)) for layer in self._layers}
         self._filled: set[int] = set()
 

@@ -49,6 +49,10 @@ class Model:
         return len(self.blocks)
 
     @property
+    def width(self) -> int:
+        return self.network.config.get_text_config().hidden_size
+
+    @property
     def blocks(self) -> torch.nn.ModuleList:
         return self.network.get_submodule(self.anatomy.blocks)
 

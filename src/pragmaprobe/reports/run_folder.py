@@ -73,7 +73,7 @@ class RunFolder:
 
     @on_first
     def _remove(self, outputs: set[str]) -> None:
-        for file in (*self.path.glob("tables/*"), *self.path.glob("figures/*")):
+        for file in (file for folder in ("tables", "figures", "latex") for file in self.path.glob(f"{folder}/*")):
             if file.relative_to(self.path).as_posix() in outputs:
                 file.unlink()
 

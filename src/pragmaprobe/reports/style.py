@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from itertools import cycle
 from typing import Any, Literal
 
-import matplotlib
+import matplotlib.style
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -46,7 +46,8 @@ def fonts() -> list[str]:
 
 
 def house_style() -> AbstractContextManager[None]:
-    return matplotlib.rc_context(_STYLE | {"font.family": fonts()})
+    """The user's own settings stay out, so that a figure depends on its tables alone."""
+    return matplotlib.style.context(["default", _STYLE | {"font.family": fonts()}])
 
 
 def colours(labels: Iterable[str]) -> dict[str, str]:

@@ -83,6 +83,6 @@ def _padded_pairs(items: list[Item]) -> int:
 def _kept_per_token(outline: Model, scope: Scope, resources: Resources) -> float:
     """Only the blocks from the first tuned one upwards keep anything. A checkpointed block keeps its input."""
     upper = LayerRange(scope.blocks(outline).first, outline.depth)
-    blocks, width = upper.last - upper.first + 1, outline.network.config.get_text_config().hidden_size
+    blocks, width = upper.last - upper.first + 1, outline.width
     kept = sum(sum(widths(linear)) for linear in linear_maps(outline, upper).values()) + _NORM_COPIES * width * blocks
     return kept / blocks + width * blocks if resources.activation_checkpointing else kept

@@ -13,7 +13,8 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.models.placement import Placement
 from pragmaprobe.models.prompts import Prompter, PromptFormat
 from pragmaprobe.reports.run_folder import RunFolder
-from pragmaprobe.tuning.arms import require_tunable, tunable
+from pragmaprobe.tuning.arms import Scope, require_tunable, tunable
+from pragmaprobe.tuning.export import base_source
 from pragmaprobe.tuning.preferences import Preferences, preferences
 from pragmaprobe.tuning.training import require_feasible
 
@@ -35,6 +36,12 @@ def outline_of(source: ModelSource, settings: TrainingSettings) -> Model:
     for scope in settings.scopes(outline.depth):
         scope.blocks(outline)
     return outline
+
+
+def require_keepable(outline: Model, scopes: Sequence[Scope]) -> None:
+    """Tuned layers and adapters name their base, which must then be one saved checkpoint."""
+    if any(scope.layers or scope.lora for scope in scopes):
+        base_source(outline)
 
 
 def prompters(outline: Model, settings: TrainingSettings) -> list[Prompter]:

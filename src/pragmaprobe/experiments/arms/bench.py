@@ -6,15 +6,12 @@ from functools import cached_property
 
 from pragmaprobe.analysis.design import Design
 from pragmaprobe.experiments.arms.design import Condition, tokens
-from pragmaprobe.experiments.stimulus_study.reading import Reading
+from pragmaprobe.experiments.stimulus_study.reading import ANALYSIS_SEED, Reading
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.scoring import Scores, score_branches
 from pragmaprobe.progress import Advance, Progress, ignore
 from pragmaprobe.tuning.reference import Reference, reference
-
-ANALYSIS_SEED = 0
-"""Arms of all training seeds get the same resamples and folds, so that they differ only in training."""
 
 
 def exact(model: Model) -> Model:

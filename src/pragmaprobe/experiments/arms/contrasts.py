@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pragmaprobe.analysis.intervals import holm, mean_interval, proportion_difference, sign_flip_p
+from pragmaprobe.analysis.intervals import ALPHA, holm, mean_interval, proportion_difference, sign_flip_p
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.evaluation.multiple_choice import Metric, metrics
 from pragmaprobe.experiments.arms.records import UNTUNED
 
-ALPHA = 0.05
 TESTED_METRICS = ("accuracy", "pair_accuracy")
 
 BySeed = Mapping[int, Metric]

@@ -11,7 +11,7 @@ import pandas as pd
 from pragmaprobe.data.catalogue import load_questions
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.experiments.arms.bases import outline_of, placement, prepared, prompters
+from pragmaprobe.experiments.arms.bases import outline_of, placement, prepared, prompters, require_keepable
 from pragmaprobe.experiments.arms.records import UNTUNED, Arm
 from pragmaprobe.experiments.arms.settings import SweepSettings
 from pragmaprobe.experiments.stimulus_study.materials import Materials, load_materials
@@ -23,7 +23,6 @@ from pragmaprobe.models.prompts import Branches, Prompter, PromptFormat
 from pragmaprobe.models.question_prompts import question_branches
 from pragmaprobe.models.scoring import as_items
 from pragmaprobe.models.tree import count_nodes
-from pragmaprobe.tuning.export import base_source
 from pragmaprobe.tuning.footprint import footprint
 from pragmaprobe.tuning.preferences import Preferences
 from pragmaprobe.tuning.trainer import Lesson
@@ -120,8 +119,8 @@ def design(settings: SweepSettings, sources: Mapping[str, ModelSource], data: Da
     for name, source in sources.items():
         outline = outline_of(source, settings)
         scopes = settings.scopes(outline.depth)
-        if settings.keep_weights and any(scope.layers or scope.lora for scope in scopes):
-            base_source(outline)
+        if settings.keep_weights:
+            require_keepable(outline, scopes)
         chosen = product(settings.seed, settings.train, settings.objective, scopes)
         arms = [Arm(train, objective, scope, seed) for seed, train, objective, scope in chosen]
         for prompter in prompters(outline, settings):

@@ -1,5 +1,6 @@
 """Run a sweep in its folder: claim, audit the judges, tune and measure, judge, and gather the tables."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -76,6 +77,8 @@ class Procedure:
         with Progress(sum(each.condition.subject.parameters * each.tokens_left() for each in sweeps)) as progress:
             for name in self.sources:
                 self._measure_model(run, name, [each for each in sweeps if each.condition.model == name], progress)
+                # The last trainer holds the model in a reference cycle, and the next model needs the room.
+                gc.collect()
         judge_answers(run, self.judges)
 
         parts = [part for part in run.parts() if not {"kind", "stage"} & set(part["key"])]

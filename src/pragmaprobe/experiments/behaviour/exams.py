@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.analysis.intervals import holm
+from pragmaprobe.analysis.intervals import ALPHA, holm
 from pragmaprobe.data.catalogue import load_human_accuracy, load_listings, load_questions
 from pragmaprobe.data.questions import Listing, QuestionSet
 from pragmaprobe.errors import PragmaprobeError
@@ -18,7 +18,6 @@ from pragmaprobe.experiments.stimulus_study.parts import packed
 from pragmaprobe.progress import say
 from pragmaprobe.reports.run_folder import RunFolder
 
-ALPHA = 0.05
 CONDITION = ["model", "prompt_format", "dataset", "method", "seed"]
 
 

@@ -5,9 +5,10 @@ from typing import Annotated
 from typer import Option
 
 from pragmaprobe.experiments import flags
-from pragmaprobe.experiments.commands import run_study
+from pragmaprobe.experiments.commands import also, run_study
 
 
+@also(flags.RUN, flags.PROMPTS, flags.LOADING, flags.ANSWERING, flags.CONNECTION)
 def command(
     model: flags.Respondents = None,
     test: flags.Tests = None,
@@ -20,31 +21,8 @@ def command(
     shots_from: Annotated[
         str | None, Option(help="The examples' set or file. Default: the test's own train split.")
     ] = None,
-    out: flags.Out = None,
-    config: flags.Config = None,
-    dry_run: flags.DryRun = None,
     seed: flags.AnswerSeeds = None,
-    limit: flags.Limit = None,
-    sample_seed: flags.SampleSeed = None,
-    data_dir: flags.DataDir = None,
-    device: flags.Device = None,
-    dtype: flags.Dtype = None,
-    prompt_format: flags.PromptFormats = None,
-    system: flags.System = None,
-    template_option: flags.TemplateOptions = None,
-    chat_template: flags.ChatTemplate = None,
-    quantize: flags.Quantize = None,
-    device_map: flags.DeviceMap = None,
-    trust_remote_code: flags.TrustRemoteCode = None,
-    samples: flags.Samples = None,
-    max_new_tokens: flags.MaxNewTokens = None,
-    temperature: flags.Temperature = None,
-    repetition_penalty: flags.RepetitionPenalty = None,
-    base_url: flags.BaseUrl = None,
-    api_key_env: flags.KeyVariable = None,
-    request_option: flags.RequestOptions = None,
-    concurrency: flags.Concurrency = None,
-    max_retries: flags.MaxRetries = None,
+    **shared: object,
 ) -> None:
     """Score models on multiple-choice questions by several rules, beside chance and the human level."""
     run_study("evaluate", locals())

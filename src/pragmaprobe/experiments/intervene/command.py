@@ -6,9 +6,10 @@ from typing import Annotated
 from typer import Option
 
 from pragmaprobe.experiments import flags
-from pragmaprobe.experiments.commands import run_study
+from pragmaprobe.experiments.commands import also, run_study
 
 
+@also(flags.STIMULI, flags.RUN, flags.PROMPTS, flags.LOADING)
 def command(
     model: flags.Models = None,
     test: Annotated[
@@ -52,29 +53,13 @@ def command(
     ] = None,
     window: Annotated[int | None, Option(help="Blocks in each graft. Default: a fifth of them.")] = None,
     depth_run: Annotated[Path | None, Option(help="A layer-depth run folder, to show beside the grafts.")] = None,
-    stimuli: flags.Stimuli = None,
-    factor: flags.Factors = None,
-    per_cell: flags.PerCell = None,
-    out: flags.Out = None,
-    config: flags.Config = None,
-    dry_run: flags.DryRun = None,
     seed: Annotated[
         list[int] | None, Option(help="The seed of the shuffles and folds. Repeatable. Default: 0.")
     ] = None,
     limit: Annotated[
         int | None, Option(help="At most this many items from each set. Default: all; 96 if no set is named.")
     ] = None,
-    sample_seed: flags.SampleSeed = None,
-    data_dir: flags.DataDir = None,
-    device: flags.Device = None,
-    dtype: flags.Dtype = None,
-    prompt_format: flags.PromptFormats = None,
-    system: flags.System = None,
-    template_option: flags.TemplateOptions = None,
-    chat_template: flags.ChatTemplate = None,
-    quantize: flags.Quantize = None,
-    device_map: flags.DeviceMap = None,
-    trust_remote_code: flags.TrustRemoteCode = None,
+    **shared: object,
 ) -> None:
     """Steer, erase, patch and graft, to test whether a model uses the intent that a probe reads."""
     run_study("intervene", locals())

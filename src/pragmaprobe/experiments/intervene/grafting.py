@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pragmaprobe.analysis.effects import mean_of, share_of
-from pragmaprobe.analysis.intervals import Estimate, proportion_difference
+from pragmaprobe.analysis.intervals import UNDEFINED, Estimate, proportion_difference
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.evaluation.multiple_choice import grade
 from pragmaprobe.experiments.intervene.claims import Row, cost, ends
@@ -82,7 +82,7 @@ def _rows(key: Row, host: Measures, found: Measures, gains: Measures) -> list[Ro
     rows = []
     for metric, values in found.items():
         changes, gain = values - host[metric], _change(metric, gains[metric])
-        share = share_of(changes, gains[metric]) if gain.low * gain.high > 0 else Estimate(np.nan, np.nan, np.nan)
+        share = share_of(changes, gains[metric]) if gain.low * gain.high > 0 else UNDEFINED
         row = key | {"metric": metric, "pairs": len(values), "value": values.mean()}
         rows.append(row | ends("change", _change(metric, changes), main=True) | ends("share", share))
     return rows

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pragmaprobe.analysis.intervals import Estimate, mean_interval
+from pragmaprobe.analysis.intervals import UNDEFINED, Estimate, mean_interval
 from pragmaprobe.analysis.lnrs import Ratio, length_factor, relative_score
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.evaluation.judges import both_orders
@@ -24,7 +24,6 @@ from pragmaprobe.reports.views import arm_order, ends, where
 
 OTHER_TAUS = (10.0, 30.0, 100.0, 300.0, 1000.0)
 _TEXTS = ["question", "gold", "answer", "reason"]
-_NOTHING = Estimate(np.nan, np.nan, np.nan)
 
 Row = dict[str, Any]
 
@@ -121,7 +120,7 @@ def _ratios(items: pd.DataFrame, tau: float) -> dict[str, Ratio]:
 
 def _lnrs(items: pd.DataFrame, tau: float) -> Row:
     """`low` and `high` are those of LNRS."""
-    rs = lnrs = factor = _NOTHING
+    rs = lnrs = factor = UNDEFINED
     if len(items):
         rs, lnrs, factor = (ratio.interval(items["cluster"].to_numpy()) for ratio in _ratios(items, tau).values())
     return {
@@ -132,7 +131,7 @@ def _lnrs(items: pd.DataFrame, tau: float) -> Row:
 
 
 def _entailment(items: pd.DataFrame) -> Row:
-    level = asdict(mean_interval(items["score"].to_numpy(), items["cluster"].to_numpy()) if len(items) else _NOTHING)
+    level = asdict(mean_interval(items["score"].to_numpy(), items["cluster"].to_numpy()) if len(items) else UNDEFINED)
     return {"entailment": level.pop("value"), **{name: np.clip(end, 0, 1) for name, end in level.items()}}
 
 

@@ -8,7 +8,7 @@ from pragmaprobe.experiments.behaviour.participants import Cost, Local, Present
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.changes import geometry_changes
 from pragmaprobe.experiments.stimulus_study.materials import Materials
-from pragmaprobe.experiments.stimulus_study.reading import Reading
+from pragmaprobe.experiments.stimulus_study.reading import ANALYSIS_SEED, Reading
 from pragmaprobe.experiments.stimulus_study.subjects import Subject
 from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.capture import reading_item
@@ -17,7 +17,6 @@ from pragmaprobe.models.replies import RAW_CUE, ReplyStore
 from pragmaprobe.progress import Advance, ignore
 
 REFERENCE = "simple"
-ANALYSIS_SEED = 0
 
 
 def state_jobs(participant: Local, methods: Sequence[Method], materials: Materials) -> Iterator[Job]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.experiments.arms.bases import longest_example, outline_of, placement
+from pragmaprobe.experiments.arms.bases import longest_example, outline_of, placement, require_keepable
 from pragmaprobe.experiments.arms.records import Arm
 from pragmaprobe.experiments.refgame.materials import Materials
 from pragmaprobe.experiments.refgame.settings import Settings
@@ -20,7 +20,6 @@ from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.sights import Sight
 from pragmaprobe.models.viewing import Viewer, load_processor
 from pragmaprobe.refgame.clip_listener import names_clip, require_clip
-from pragmaprobe.tuning.export import base_source
 from pragmaprobe.tuning.footprint import footprint
 from pragmaprobe.tuning.preferences import Preferences, closed_pairs
 from pragmaprobe.tuning.trainer import Lesson
@@ -76,7 +75,7 @@ class Plan:
     def workload(self) -> pd.DataFrame:
         settings, outline, rows = self.settings, self.viewer.model, []
         images = len(self.materials.train) + len(self.materials.test)
-        stored = 4 * images * len(self.prompt) * outline.network.config.get_text_config().hidden_size
+        stored = 4 * images * len(self.prompt) * outline.width
         for arm in self.arms:
             lesson = Lesson(self.sketch.questions, [], arm.objective, settings, arm.seed)
             size = footprint(outline, arm.scope, lesson, settings, placement(settings))
@@ -97,8 +96,8 @@ def make_plan(source: ModelSource, settings: Settings, materials: Materials) -> 
             viewer_of(load_model(name, device="meta", trust_remote_code=settings.trust_remote_code), settings)
     outline = outline_of(source, settings)
     scopes = settings.scopes(outline.depth)
-    if settings.keep_weights and any(scope.layers or scope.lora for scope in scopes):
-        base_source(outline)
+    if settings.keep_weights:
+        require_keepable(outline, scopes)
     chosen = product(settings.seed, settings.objective, scopes)
     arms = [Arm(materials.train.name, objective, scope, seed) for seed, objective, scope in chosen]
     plan = Plan(settings, materials, viewer_of(outline, settings, speaking=True), arms, listeners)

@@ -19,6 +19,8 @@ from pragmaprobe.data.mapped import layers_of
 
 WORDS = "bag of words"
 UNTRAINED = "untrained"
+ANALYSIS_SEED = 0
+"""Where `--seed` is that of training or sampling, all seeds get the same resamples and folds."""
 
 
 @dataclass(frozen=True, eq=False)

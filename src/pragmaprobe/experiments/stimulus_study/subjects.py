@@ -50,7 +50,7 @@ class Subject:
 
     @property
     def bytes_of_states(self) -> int:
-        width = self.outline.network.config.get_text_config().hidden_size
+        width = self.outline.width
         return 4 * sum(map(len, self.items.values())) * (self.outline.depth + 1) * width
 
     @property

@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pragmaprobe.analysis.intervals import holm, mean_interval, proportion_difference, proportion_interval, sign_flip_p
+from pragmaprobe.analysis.intervals import (
+    ALPHA,
+    holm,
+    mean_interval,
+    proportion_difference,
+    proportion_interval,
+    sign_flip_p,
+)
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.experiments.arms.contrasts import ALPHA
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import gathered, unpacked
 from pragmaprobe.reports.views import HEADLINE_SPACE, arm_order, where
