@@ -85,7 +85,7 @@ def _together(
     weights = [np.zeros((layer.shape[1], problem.levels)) for problem in problems]
     biases = [np.zeros(problem.levels) for problem in problems]
     if len(chosen := np.flatnonzero(learns & [kind == "linear" and own.levels == 2 for own in problems])):
-        labels = np.array([problems[index].labels for index in chosen])
+        labels = np.array([problems[index].labels for index in chosen.tolist()])
         solved = solve(features, labels, C * shares[chosen], means[chosen], factors[chosen])
         # With two levels there is one logit, which is the second level's.
         for index, weight, bias in zip(chosen.tolist(), *solved, strict=True):
