@@ -84,6 +84,12 @@ def test_an_answer_is_a_text_a_letter_or_a_number(tmp_path, columns, answers, go
     assert [question.gold for question in read(tmp_path, text)] == golds
 
 
+def test_letter_case_and_spacing_make_no_new_phenomenon_or_group(tmp_path):
+    rows = ["Why?,x,y,A,Dry irony,G1", "How?,x,y,A,dry  IRONY,g1", "Who?,x,y,A,Deceit,g2"]
+    questions = read(tmp_path, "\n".join(["question,a,b,answer,phenomenon,group", *rows]))
+    assert [(each.phenomenon, each.group) for each in questions] == [("Dry irony", "G1")] * 2 + [("Deceit", "g2")]
+
+
 def test_an_empty_option_keeps_the_letters_of_the_others(tmp_path):
     [question] = read(tmp_path, "question,a,b,c,answer\nWhy?,Soup,,Milk,C\n")
     assert question.options[question.gold] == "Milk"

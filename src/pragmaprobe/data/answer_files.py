@@ -3,8 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from pragmaprobe.data.questions import plain
-from pragmaprobe.data.tables import Row, read_table
+from pragmaprobe.data.tables import Row, read_table, spell_alike
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.storage import restored
 
@@ -14,16 +13,13 @@ _ARM = {"objective": "{}", "lora": "LoRA {}", "layers": "{}", "train": "on {}"}
 
 
 def read_answer_rows(source: Path, required: Collection[str]) -> list[Row]:
-    """A name that is typed in several ways, such as Base and base, takes its first spelling."""
     path = source.expanduser()
     if path.is_dir():
         path = next((file for name in _IN_A_RUN if (file := path / name).is_file()), path)
     if not path.is_file():
         raise PragmaprobeError(f"{source} is neither a file of answers nor a finished run with free answers.")
-    rows, first = read_table(path, required), dict[tuple[str, str], str]()
-    for row in rows:
-        for column in row.cells.keys() & _NAMES:
-            row.cells[column] = first.setdefault((column, plain(row.text(column))), row.text(column))
+    rows = read_table(path, required)
+    spell_alike(rows, _NAMES)
     return rows
 
 

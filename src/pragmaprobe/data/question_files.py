@@ -10,7 +10,7 @@ from pathlib import Path
 from string import ascii_lowercase
 
 from pragmaprobe.data.questions import Question, plain
-from pragmaprobe.data.tables import Row, read_table
+from pragmaprobe.data.tables import Row, read_table, spell_alike
 from pragmaprobe.errors import excerpt
 from pragmaprobe.progress import say
 
@@ -32,6 +32,7 @@ _Reading = Callable[[str, Sequence[_Option]], int | None]
 
 def read_questions(path: Path) -> tuple[Question, ...]:
     rows = read_table(path, required=("question", "answer"))
+    spell_alike(rows, ("phenomenon", "group"))
     options = [_options(row) for row in rows]
     questions: dict[str, Question] = {}
     for number, (row, offered, gold) in enumerate(zip(rows, options, _golds(rows, options), strict=True), 1):

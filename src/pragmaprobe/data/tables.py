@@ -75,6 +75,14 @@ def read_table(path: Path, required: Collection[str]) -> list[Row]:
     return rows
 
 
+def spell_alike(rows: Iterable[Row], columns: Collection[str]) -> None:
+    """A name that is typed in several ways, such as Irony and irony, takes its first spelling in its column."""
+    first: dict[tuple[str, str], str] = {}
+    for row in rows:
+        for column in row.cells.keys() & columns:
+            row.cells[column] = first.setdefault((column, plain(row.text(column))), row.text(column))
+
+
 def _read_delimited(path: Path, text: str, required: Collection[str]) -> list[Row]:
     top = text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
     for line in top:
