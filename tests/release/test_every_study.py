@@ -85,7 +85,7 @@ def test_in_a_browser_the_page_fits_asks_for_nothing_and_runs_no_users_text(stud
             tab.fill("#layer", "1")
             assert tab.inner_text("#shown") == "1" and HOSTILE[0] in tab.text_content("#planes")
         elif study == "lnrs":
-            tab.fill("#find", HOSTILE[1])
+            tab.fill("#find", f'"{HOSTILE[2]}"')
             assert tab.inner_text("#count") == "2 questions" and HOSTILE[0] in tab.text_content("#questions")
         for width in (1400, 360):
             tab.set_viewport_size({"width": width, "height": 800})
