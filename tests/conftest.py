@@ -1,10 +1,12 @@
 import gc
 import os
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from tqdm import tqdm
 
 from pragmaprobe.experiments import publishing
 from pragmaprobe.reports import page
@@ -13,6 +15,10 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_UPDATE_CHECK"] = "1"
 os.environ.pop("OPENAI_API_KEY", None)
 PUBLISHED = Path(os.environ.pop("PRAGMAPROBE_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+
+# Tests fork and kill. So no bar may take a lock that forks share, and no other thread may hold one at a fork.
+tqdm.set_lock(threading.RLock())
+tqdm.monitor_interval = 0
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -6,13 +6,12 @@ import os
 import random
 import shutil
 import signal
-import threading
 import time
 import traceback
 from pathlib import Path
 
 import pytest
-from tqdm import tqdm
+from tqdm import auto, std
 
 import pragmaprobe as pp
 from pragmaprobe.reports.run_folder import open_run
@@ -113,14 +112,21 @@ def ending(pid):
 
 
 @needs_fork
+def test_a_fork_that_is_killed_while_it_draws_a_bar_leaves_the_lock_free():
+    lock = auto.tqdm.get_lock()
+    assert not isinstance(lock, std.TqdmDefaultWriteLock)
+    assert ending(forked(lambda: lock.acquire() and os.kill(os.getpid(), signal.SIGKILL))) == -9
+    assert lock.acquire(blocking=False)
+    lock.release()
+
+
+@needs_fork
 @pytest.mark.drawn
 def test_after_kills_a_full_disk_and_a_damaged_cache_the_tables_are_those_of_an_unbroken_run(
     study, unbroken, run, tmp_path, cache_folder, monkeypatch
 ):
     expected, out = unbroken(study).report.parent, tmp_path / "run"
     monkeypatch.setattr("pragmaprobe.experiments.publishing.remembered", lambda key, draw: {})
-    # tqdm's own lock is shared with forks, and a killed one would keep it.
-    monkeypatch.setattr(tqdm, "_lock", threading.RLock(), raising=False)
     chance = random.Random(study)
     writes = len(list(expected.glob("parts/*"))) + len(list(expected.parent.glob("cache/batches*/*/*")))
 
