@@ -32,7 +32,10 @@ def probes(model: pp.Model) -> Iterator[Race]:
         return np.stack(Parallel(cores)(delayed(_one_layer)(layer, work, design.cells) for layer in layers), -1)
 
     fits, cores = model.depth * sum(len(folds) for _, folds in work), torch.get_num_threads()
-    peers = [Peer(f"a scikit-learn loop, in {cores} processes", 10, partial(loop, cores))]
+    peers = [
+        Peer("a scikit-learn loop", 10, partial(loop, 1)),
+        Peer(f"the same loop, in {cores} processes", 10, partial(loop, cores)),
+    ]
     yield Race(
         f"Probes, {fits:,} fits", ours, peers, lambda own, other: np.nanmean(np.abs(own - other)), (0.005, 0.005)
     )

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize
+from scipy.special import softmax
 from scipy.stats import zscore
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, log_loss
@@ -34,6 +35,28 @@ def test_the_linear_probe_minimises_the_penalised_loss_with_cells_weighed_alike(
     theta = minimize(loss, np.zeros(7)).x
     logits = np.diff(fit_probe("linear", layer, design.factors[1].codes, design.cells, 2).scores(layer))
     np.testing.assert_allclose(logits.ravel(), zscore(layer) @ theta[1:] + theta[0], atol=0.01)
+
+
+AWKWARD = {
+    "two directions": lambda noise, labels: noise[:, :2] @ noise[:2] + 1e-3 * noise + 0.3 * labels[:, None],
+    "an outlier": lambda noise, _: noise * np.r_[1000, np.ones(len(noise) - 1)][:, None],
+    "mixed scales": lambda noise, _: noise * np.geomspace(1e-3, 300, noise.shape[1]),
+    "far apart": lambda noise, labels: noise + 20 * labels[:, None],
+    "large counts": lambda noise, _: np.round(100 + 10 * noise) * (1 + np.arange(len(noise))[:, None] % 9),
+}
+
+
+@pytest.mark.parametrize("scale", [True, False])
+@pytest.mark.parametrize("shape", [(4, 3), (9, 3), (9, 200), (400, 31)])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_the_linear_probe_reaches_newtons_optimum_on_awkward_states(kind, shape, scale):
+    for seed in range(6):
+        labels = np.arange(shape[0]) % 2 if seed % 2 else (np.arange(shape[0]) <= shape[0] // 20).astype(int)
+        layer = AWKWARD[kind](np.random.default_rng(seed).normal(size=shape), labels).astype(np.float32)
+        rows = StandardScaler(with_std=scale).fit_transform(layer.astype(float))
+        exact = LogisticRegression(solver="newton-cholesky", class_weight="balanced", tol=1e-9).fit(rows, labels)
+        logits = fit_probe("linear", layer, labels, labels, 2, scale=scale).scores(layer)
+        np.testing.assert_allclose(softmax(logits, axis=1), exact.predict_proba(rows), atol=0.005)
 
 
 @pytest.mark.parametrize("levels", [2, 3])
