@@ -37,7 +37,12 @@ def probes(model: pp.Model) -> Iterator[Race]:
         Peer(f"the same loop, in {cores} processes", 10, partial(loop, cores)),
     ]
     yield Race(
-        f"Probes, {fits:,} fits", ours, peers, lambda own, other: np.nanmean(np.abs(own - other)), (0.005, 0.005)
+        f"Probes, {fits:,} fits",
+        ours,
+        peers,
+        lambda own, other: np.nanmean(np.abs(own - other)),
+        (0.005, 0.005),
+        runs_model=False,
     )
 
 

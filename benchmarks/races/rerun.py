@@ -19,5 +19,10 @@ def rerun(model: pp.Model) -> Iterator[Race]:
         warm()
         peers = [Peer("its cold run", 20, study)]
         yield Race(
-            "`crossover` again, into a new folder", warm, peers, lambda own, theirs: float(own != theirs), (0, 0)
+            "`crossover` again, into a new folder",
+            warm,
+            peers,
+            lambda own, theirs: float(own != theirs),
+            (0, 0),
+            runs_model=False,
         )

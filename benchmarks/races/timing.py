@@ -15,10 +15,11 @@ import torch
 
 import pragmaprobe as pp
 from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.products import uses_onednn
 from pragmaprobe.models.tree import count_nodes
 
 T = TypeVar("T")
-HEADER = ("Work", "Against", "Ours (s)", "Theirs (s)", "Ratio", "Target", "Ceiling", "Of peak", "Difference")
+HEADER = ("Work", "Against", "Ours (s)", "Theirs (s)", "Ratio", "Same kernels", "Target", "Ceiling", "Of peak", "Gap")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Race:
     """In float32, and in narrower dtypes."""
     flops: float | None = None
     """Of our linear maps, counting each distinct prefix once."""
+    runs_model: bool = True
 
 
 @contextmanager
@@ -79,31 +81,44 @@ def tuned_peer(
 
 
 def rows(race: Race, model: pp.Model, repeats: int) -> Iterator[tuple[str, ...]]:
-    sides = [race.ours, *(peer.run for peer in race.peers)]
+    """Where the engine picks other kernels than the peers have, our side also runs on theirs."""
+    twice = race.runs_model and uses_onednn(model.device) and model.dtype == torch.float32
+    own_sides = [race.ours, _without_onednn()(race.ours)] if twice else [race.ours]
+    sides, split = [*own_sides, *(peer.run for peer in race.peers)], len(own_sides)
     seconds, peaks, differences = np.zeros((repeats, len(sides))), [], np.zeros(len(race.peers))
     for repeat in range(repeats):
         peaks.append(matmul_peak(model))
-        seconds[repeat], (ours, *theirs) = zip(*map(timed, sides), strict=True)
-        differences = np.maximum(differences, [race.difference(ours, each) for each in theirs])
-    own, *others = np.median(seconds, axis=0)
-    share = f"{race.flops / own / statistics.median(peaks):.0%}" if race.flops else ""
+        seconds[repeat], results = zip(*map(timed, sides), strict=True)
+        gaps = [max(race.difference(ours, theirs) for ours in results[:split]) for theirs in results[split:]]
+        differences = np.maximum(differences, gaps)
+    own, others = np.split(np.median(seconds, axis=0), [split])
+    share = f"{race.flops / own[0] / max(peaks):.0%} of {max(peaks) / 1e9:.0f}" if race.flops else ""
     for peer, other, difference in zip(race.peers, others, differences, strict=True):
         agrees = difference <= race.tolerance[model.dtype != torch.float32]
-        figures = (f"{own:.1f}", f"{other:.1f}", f"{other / own:.1f}" if agrees else "RESULTS DIFFER")
+        ratios = (f"{other / each:.1f}" if agrees else "RESULTS DIFFER" for each in (own[0], own[-1]))
         limits = (f"{limit:.3g}" if limit else "" for limit in (peer.target, peer.ceiling))
-        yield race.work, peer.name, *figures, *limits, share, f"{difference:.0e}" if difference else "0"
+        gap = f"{difference:.0e}" if difference else "0"
+        yield race.work, peer.name, f"{own[0]:.1f}", f"{other:.1f}", *ratios, *limits, share, gap
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    torch.backends.mkldnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = True
 
 
 def matmul_peak(model: pp.Model) -> float:
-    """In FLOP/s: the best, over three shapes, of the median of seven products."""
+    """In FLOP/s, on the engine's kernels: the best, over three shapes, of the median of seven products."""
     side = 2048 if model.device.type == "cpu" else 8192
     rates = []
     for size in (side // 2, side, 3 * side // 2):
-        first, second = (
-            torch.randn(count, size, dtype=model.dtype, device=model.device) for count in (side // 2, size)
-        )
-        product = partial(torch.mm, first, second.T, out=torch.empty_like(first))
-        rates.append(side * size**2 / statistics.median(timed(product)[0] for _ in range(7)))
+        factors = [torch.randn(count, size, dtype=model.dtype, device=model.device) for count in (side // 2, size)]
+        product = partial(torch.nn.functional.linear, *factors)
+        with model.precision():
+            rates.append(side * size**2 / statistics.median(timed(product)[0] for _ in range(7)))
     return max(rates)
 
 

@@ -8,6 +8,7 @@ import xxhash
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.products import uses_onednn
 from pragmaprobe.storage import digest
 
 _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures", "use_cache")
@@ -57,6 +58,7 @@ def fingerprint(model: Model) -> str:
 def rounding(device: torch.device) -> dict[str, object]:
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "onednn": uses_onednn(device),
         "threads": torch.get_num_threads(),
         "libraries": (torch.__version__, transformers.__version__),
     }

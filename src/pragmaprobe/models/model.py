@@ -1,7 +1,7 @@
 """A network with all that is needed to feed it text."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from pragmaprobe.models.anatomy import Anatomy
+from pragmaprobe.models.products import fast_products
 
 _READING = ContextVar("reading", default=False)
 
@@ -73,8 +74,12 @@ class Model:
         """Whether it holds an adapter that is not merged into its weights."""
         return any(hasattr(module, "adapter_layer_names") for module in self.network.modules())
 
-    def precision(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)
+    @contextmanager
+    def precision(self) -> Iterator[None]:
+        """Set the dtype and the kernels that a pass computes with."""
+        cast = torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)
+        with cast, fast_products(self.device, self.dtype):
+            yield
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -88,7 +88,8 @@ class PackedTrainer(DPOTrainer):
         self._require_the_launch_that_was_asked_for()
         # The trainer's own checkpointing works only in training mode, and sends the backward pass to the embedding.
         for block in arm.blocks if resources.activation_checkpointing else ():
-            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+            # The second run of a block must use the kernels of the first.
+            block.forward = partial(checkpoint, arm.precision()(block.forward), use_reentrant=False)
 
     def training_step(self, model: torch.nn.Module, *args: Any, **kwargs: Any) -> torch.Tensor:
         loss = super().training_step(model, *args, **kwargs)

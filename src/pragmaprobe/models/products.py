@@ -1,0 +1,70 @@
+"""Run a pass's linear maps on oneDNN, on the CPUs where torch's default library is slow.
+
+torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD's processors. oneDNN, which torch also
+holds, is about twice as fast there.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+SMALLEST = 2**16
+"""With fewer weights than this, a map is over before oneDNN has set it up."""
+
+
+@functools.cache
+def _suits_the_cpu() -> bool:
+    cpu = torch.cpu.get_capabilities()
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return has_both and "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
+
+
+def uses_onednn(device: torch.device) -> bool:
+    """It follows from the hardware and never from a timing, so that a resumed run rounds as an unbroken one does."""
+    return device.type == "cpu" and _suits_the_cpu() and bool(torch.backends.mkldnn.enabled)
+
+
+def fast_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    return _Rerouted() if dtype == torch.float32 and uses_onednn(device) else nullcontext()
+
+
+class _Rerouted(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        # `types` names any tensor with rules of its own, such as a sharded or a quantised one.
+        if func is torch.nn.functional.linear and not types and not kwargs and _fits(*args):
+            inputs, *weights = args
+            rows = inputs.reshape(-1, inputs.shape[-1]).contiguous()
+            return _Linear.apply(rows, *weights).view(*inputs.shape[:-1], -1)
+        return func(*args, **kwargs or {})
+
+
+def _fits(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
+    weights = [weight] if bias is None else [weight, bias]
+    plain = all(
+        each.is_cpu and each.dtype == inputs.dtype == torch.float32 and each.is_contiguous() for each in weights
+    )
+    return plain and weight.numel() >= SMALLEST and inputs.numel() > 0
+
+
+def _product(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        ctx.save_for_backward(rows if ctx.needs_input_grad[1] else None, weight)
+        return _product(rows, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, above: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        rows, weight = ctx.saved_tensors
+        gradients = (lambda: _product(above, weight.T), lambda: _product(above.T, rows.T), lambda: above.sum(0))
+        return tuple(each() if needed else None for each, needed in zip(gradients, ctx.needs_input_grad, strict=False))

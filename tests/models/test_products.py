@@ -1,0 +1,89 @@
+import pytest
+import torch
+
+import pragmaprobe as pp
+from pragmaprobe.models import products
+from pragmaprobe.models.fingerprint import fingerprint
+from tests import tiny
+from tests.tuning.test_training import assert_same_weights, tuned
+
+pytestmark = pytest.mark.skipif(
+    tiny.DEVICE != "cpu" or not torch.backends.mkl.is_available(), reason="oneDNN stands in for MKL, on a CPU"
+)
+
+
+@pytest.fixture(autouse=True)
+def rerouted(monkeypatch):
+    """Whatever the CPU and however small the map. Lists the shapes of the weights that oneDNN was given."""
+    seen, product = [], products._product
+    monkeypatch.setattr(products, "_suits_the_cpu", lambda: True)
+    monkeypatch.setattr(products, "SMALLEST", 1)
+    monkeypatch.setattr(products, "_product", lambda *args: seen.append(tuple(args[1].shape)) or product(*args))
+    return seen
+
+
+INPUTS = {
+    "a vector": lambda values: values[0, 0],
+    "one row": lambda values: values[0, :1],
+    "a batch": lambda values: values,
+    "strided": lambda values: values.transpose(0, 1)[::2],
+    "expanded": lambda values: values[:1, :1].expand(2, 3, -1),
+}
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("loss", [torch.sum, lambda output: output.relu_().square().sum()])
+@pytest.mark.parametrize("kind", INPUTS)
+def test_a_map_and_its_gradients_equal_torchs_own(kind, loss, bias, rerouted):
+    torch.manual_seed(0)
+    linear, values = torch.nn.Linear(7, 5, bias), torch.randn(3, 4, 7, requires_grad=True)
+
+    def measured():
+        output = linear(INPUTS[kind](values))
+        return output.clone(), torch.autograd.grad(loss(output), [values, *linear.parameters()])
+
+    with products.fast_products(torch.device("cpu"), torch.float32):
+        found = measured()
+    torch.testing.assert_close(found, measured())
+    assert len(rerouted) == 3
+
+
+@pytest.mark.parametrize(
+    ("inputs", "weight"),
+    [
+        (torch.ones(0, 4), torch.ones(3, 4)),
+        (torch.ones(2, 4).double(), torch.ones(3, 4).double()),
+        (torch.ones(2, 4), torch.arange(24.0).view(3, 8)[:, ::2]),
+    ],
+)
+def test_any_other_map_is_left_to_torch(inputs, weight, rerouted):
+    with products.fast_products(torch.device("cpu"), torch.float32):
+        found = torch.nn.functional.linear(inputs, weight)
+    assert torch.equal(found, inputs @ weight.T) and not rerouted
+
+
+@pytest.mark.parametrize("family", ["llama", "opt", "t5"])
+def test_the_engine_gives_the_same_on_either_library_and_caches_them_apart(family, rerouted, monkeypatch):
+    model, texts = tiny.model(family), ["It is cold.", "Could you pass the salt?"]
+
+    def measured():
+        replies = [reply.text for reply in pp.generate(model, texts, max_new_tokens=4)]
+        return pp.capture(model, texts).values, pp.score(model, texts, [["Yes.", "No."]] * 2), replies
+
+    key, (states, scores, replies) = fingerprint(model), measured()
+    assert (tiny.VOCABULARY, model.width) in rerouted
+    rerouted.clear()
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    plain = measured()
+    tiny.assert_close(states, plain[0])
+    tiny.assert_close(scores, plain[1])
+    assert replies == plain[2] and fingerprint(model) != key and not rerouted
+
+
+@pytest.mark.parametrize("options", [{}, {"lora": 2}, {"resources": {"activation_checkpointing": True}}])
+def test_tuning_gives_the_same_on_either_library(options, rerouted, monkeypatch):
+    base = tiny.model()
+    fast = tuned(base, **options)
+    assert (base.width, tiny.VOCABULARY) in rerouted
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    assert_same_weights(fast.model, tuned(base, **options).model, 1e-5)
