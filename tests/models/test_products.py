@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -87,3 +90,20 @@ def test_tuning_gives_the_same_on_either_library(options, rerouted, monkeypatch)
     assert (base.width, tiny.VOCABULARY) in rerouted
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert_same_weights(fast.model, tuned(base, **options).model, 1e-5)
+
+
+@pytest.mark.skipif(not products.uses_onednn(torch.device("cpu")), reason="this CPU keeps to MKL")
+def test_kernels_for_many_shapes_do_not_pile_up():
+    script = """
+import psutil, torch
+from pragmaprobe.models.products import fast_products
+
+linear, sizes = torch.nn.Linear(256, 256), []
+with fast_products(torch.device("cpu"), torch.float32):
+    for counts in (range(900, 800, -1), range(800, 0, -1)):
+        for rows in counts:
+            linear(torch.ones(rows, 256))
+        sizes.append(psutil.Process().memory_info().rss)
+print((sizes[1] - sizes[0]) / 1e6)
+"""
+    assert float(subprocess.check_output([sys.executable, "-c", script])) < 30

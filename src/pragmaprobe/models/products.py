@@ -5,6 +5,7 @@ holds, is about twice as fast there.
 """
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -21,6 +22,12 @@ def _suits_the_cpu() -> bool:
     cpu = torch.cpu.get_capabilities()
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return has_both and "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
+
+
+if _suits_the_cpu():
+    # oneDNN and torch each keep the kernels of the last 1,024 shapes, about 1 GB. Most batches bring new shapes.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 def uses_onednn(device: torch.device) -> bool:
