@@ -24,7 +24,7 @@ test-vision: .venv-vision/.ready
 # transformer-lens would hold transformers back, so the interp extra stays out, and its tests skip.
 test-newest:
 	$(PYTHON) -m venv --clear .venv-newest
-	.venv-newest/bin/pip install -q '.[quantize,retention,vision]' 'transformers[serving]' hypothesis pytest pytest-xdist
+	.venv-newest/bin/pip install -q '.[quantize,retention,vision]' 'transformers[serving]' hypothesis playwright pytest pytest-xdist
 	OMP_NUM_THREADS=1 .venv-newest/bin/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 bench: $(READY)

@@ -12,6 +12,7 @@ from pragmaprobe.experiments.intervene.settings import Settings
 from pragmaprobe.reports.intervene_figures import patching_figure
 from pragmaprobe.reports.views import where
 from tests import mechanism, pages, tiny
+from tests.extras import needs_interp
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +109,7 @@ def test_the_lens_sees_the_separation_once_block_3_has_written_it(found):
     assert rows["separation"].iloc[-1] == pytest.approx(found.tables["separation"]["separation"].item(), abs=1e-4)
 
 
+@needs_interp
 def test_the_planted_head_ranks_first_and_its_ablation_alone_removes_the_separation(found):
     rows = where(found.tables["ablation"], source="pairs")
     intent, controls = rows.iloc[0], rows[1:]
@@ -124,6 +126,7 @@ def test_no_panel_of_the_patching_figure_cuts_off_its_curves(found):
         assert all(low <= value <= high for line in axis.lines for value in line.get_ydata())
 
 
+@needs_interp
 def test_the_page_is_whole_and_keeps_users_text_as_text(found):
     pages.assert_presentable(found)
     assert "<b>Yes" not in found.page.html and "<b>Yes</b> $x$?" in pages.words(found.page.html)

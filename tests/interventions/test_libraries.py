@@ -9,6 +9,7 @@ from peft import LoraConfig, get_peft_model
 
 import pragmaprobe as pp
 from tests import mechanism, tiny
+from tests.extras import needs_interp
 
 TEXTS = ["Yes.", "It is cold in here. Could you shut the window?"]
 OPTIONS = [["yes hello", "the soup is cold"]] * 2
@@ -46,6 +47,7 @@ def logprob(bridge, prompt, answer, hooks=()):
     return logits[0, len(prompt) - 1 : -1].log_softmax(-1)[range(len(answer)), answer].sum().item()
 
 
+@needs_interp
 def test_patching_equals_the_same_experiment_in_transformer_lens(path, tmp_path):
     model = tiny.model()
     options = {"method": "patch", "layers": "1-3", "least_gap": 1e-3, "patch_into": ["literal", "implied"]}
@@ -92,6 +94,7 @@ def test_patching_equals_the_same_experiment_in_transformer_lens(path, tmp_path)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "gemma2", "gpt_neox", "opt"])
+@needs_interp
 def test_the_heads_add_up_to_what_attention_writes_and_ablation_equals_transformer_lenss(family, path):
     model = tiny.model(family)
     weights = copy.deepcopy(model.network.state_dict())
@@ -122,6 +125,7 @@ def test_the_heads_add_up_to_what_attention_writes_and_ablation_equals_transform
     assert abs(found - logprob(bridge, prompt, answer)) > 1e-3
 
 
+@needs_interp
 def test_heads_refuse_an_adapter_that_is_not_merged(path):
     adapted = get_peft_model(tiny.network(), LoraConfig(target_modules=["o_proj"], init_lora_weights=False))
     model = pp.load_model(adapted, tokenizer=tiny.tokenizer())
@@ -129,6 +133,7 @@ def test_heads_refuse_an_adapter_that_is_not_merged(path):
         pp.attribute_heads(model, pp.fit_direction(model, path), path, layer=2)
 
 
+@needs_interp
 def test_capture_takes_a_transformer_lens_model_with_its_hooks():
     model = tiny.model()
     bridge, plain = bridge_of(model), pp.capture(model, TEXTS).values
@@ -139,6 +144,7 @@ def test_capture_takes_a_transformer_lens_model_with_its_hooks():
 
 @pytest.mark.parametrize("remote", [False, "local"], ids=["here", "serialised as for a server"])
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
+@needs_interp
 def test_capture_and_steering_on_an_nnsight_model_equal_ours(family, remote, path):
     model = tiny.model(family)
     other = pp.load_model(traced(model), remote=remote)
@@ -153,6 +159,7 @@ def test_capture_and_steering_on_an_nnsight_model_equal_ours(family, remote, pat
     assert not np.allclose(results[1][1], pp.score(other, TEXTS, OPTIONS), atol=1e-2)
 
 
+@needs_interp
 def test_remote_execution_is_asked_of_nnsight_and_needs_no_weights(tmp_path, monkeypatch):
     import nnsight
 
