@@ -14,7 +14,9 @@ from pragmaprobe.reports import page
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_UPDATE_CHECK"] = "1"
 os.environ.pop("OPENAI_API_KEY", None)
-PUBLISHED = Path(os.environ.pop("PRAGMAPROBE_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+# The product must not see the folder unless a test hands it over, but pytest's workers must inherit it.
+_NAMED = Path(os.environ.pop("PRAGMAPROBE_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+PUBLISHED = Path(os.environ.setdefault("PRAGMAPROBE_TEST_DATA", str(_NAMED)))
 
 # Tests fork and kill. So no bar may take a lock that forks share, and no other thread may hold one at a fork.
 tqdm.set_lock(threading.RLock())
