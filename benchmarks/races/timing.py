@@ -83,7 +83,8 @@ def tuned_peer(
 def rows(race: Race, model: pp.Model, repeats: int) -> Iterator[tuple[str, ...]]:
     """Where the engine picks other kernels than the peers have, our side also runs on theirs."""
     twice = race.runs_model and uses_onednn(model.device) and model.dtype == torch.float32
-    own_sides = [race.ours, _without_onednn()(race.ours)] if twice else [race.ours]
+    without_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+    own_sides = [race.ours, without_onednn(race.ours)] if twice else [race.ours]
     sides, split = [*own_sides, *(peer.run for peer in race.peers)], len(own_sides)
     seconds, peaks, differences = np.zeros((repeats, len(sides))), [], np.zeros(len(race.peers))
     for repeat in range(repeats):
@@ -99,15 +100,6 @@ def rows(race: Race, model: pp.Model, repeats: int) -> Iterator[tuple[str, ...]]
         limits = (f"{limit:.3g}" if limit else "" for limit in (peer.target, peer.ceiling))
         gap = f"{difference:.0e}" if difference else "0"
         yield race.work, peer.name, f"{own[0]:.1f}", f"{other:.1f}", *ratios, *limits, share, gap
-
-
-@contextmanager
-def _without_onednn() -> Iterator[None]:
-    torch.backends.mkldnn.enabled = False
-    try:
-        yield
-    finally:
-        torch.backends.mkldnn.enabled = True
 
 
 def matmul_peak(model: pp.Model) -> float:
