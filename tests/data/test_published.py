@@ -1,3 +1,4 @@
+import hashlib
 import json
 import tarfile
 import threading
@@ -119,6 +120,9 @@ def test_pub_takes_the_tasks_in_the_data_folder_and_says_so(published, capsys):
 
 def test_pub_downloads_each_task_and_trains_without_hints(publisher):
     (publisher / "data").mkdir()
+    (publisher / "data/task_1.zip").write_text("<html>Moved</html>")
+    with pytest.raises(pp.PragmaprobeError, match="Could not download"):
+        pp.load_questions("pub")
     for task in pub.TASKS:
         row = {"pretext": f"Why {task}?", "options": ["one", "two "], "correct answer": "two ", "id": "0"}
         with zipfile.ZipFile(publisher / f"data/task_{task}.zip", "w") as archive:
@@ -128,6 +132,53 @@ def test_pub_downloads_each_task_and_trains_without_hints(publisher):
     assert [q.phenomenon for q in everything.without([train]).questions] == ["task_3", "task_8", "task_9"]
 
 
+def write_pub(folder, task, pretexts, answers=None):
+    (folder / "pub").mkdir(exist_ok=True)
+    answers = answers or ["Yes"] * len(pretexts)
+    rows = [
+        {"pretext": p, "options": ["Yes", "No"], "correct answer": a} for p, a in zip(pretexts, answers, strict=True)
+    ]
+    (folder / f"pub/task_{task}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return pp.load_questions(f"pub:{task}", data_dir=folder)
+
+
+@pytest.mark.parametrize(
+    "layouts",
+    [
+        {
+            1: "Context: At noon.\nQuestion: Lunch?\nResponse: I had {}.\n",
+            2: "Context: At noon.\nX: Lunch?\nY: I had {}.\n",
+            3: "Context: At noon.\nX: Lunch?\nY: I had {}.\nImplied meaning: Y has eaten.\n",
+        },
+        {
+            5: "Speaker_1: He is {}.\nSpeaker_2: He is soft.",
+            6: "Speaker_1: He is soft.\nSpeaker_2: Of course, He is {}.",
+        },
+        {
+            7: "Sentence : He is {}.",
+            8: "Sentence : He is {}.\nHint : Soft.",
+            9: "Sentence : He is {}.\nHint : Not\nsoft.",
+        },
+    ],
+)
+def test_pub_matches_and_groups_the_tasks_that_share_their_material(tmp_path, layouts):
+    (first, layout), *others = layouts.items()
+    train = write_pub(tmp_path, first, [layout.format("soup"), layout.format("rice")])
+    for task, layout in others:
+        test = write_pub(tmp_path, task, [layout.format("soup"), layout.format("cake")])
+        assert [q.item for q in test.without([train]).questions] == [f"task_{task}-2"]
+        assert test.questions[0].cluster == train.questions[0].cluster != test.questions[1].cluster
+        assert test.questions[0].text == f"{layout.format('soup').strip()}\n{pub.INSTRUCTIONS[task]}"
+
+
+def test_a_published_sets_broken_row_is_dropped_and_counted(tmp_path, capsys):
+    questions = write_pub(tmp_path, 14, ["Why?", "How?", "Who?"], ["Yes", float("nan"), "No"])
+    assert [q.item for q in questions.questions] == ["task_14-1", "task_14-3"]
+    assert "left out: 1 of 3" in questions.credit and "record 2" in capsys.readouterr().err
+    with pytest.raises(pp.PragmaprobeError, match="Most of the rows are broken"):
+        write_pub(tmp_path, 14, ["Why?", "How?", "Who?"], ["Yes", "", "Maybe"])
+
+
 def test_a_download_that_differs_from_the_published_file_is_refused(publisher):
     (publisher / "prompts").mkdir()
     (publisher / "prompts/CoherenceInference_prompts_seed0_examples0.csv").write_text("something else")
@@ -135,13 +186,13 @@ def test_a_download_that_differs_from_the_published_file_is_refused(publisher):
         pp.load_questions("pragmega")
 
 
-def test_social_iqa_downloads_once_and_recovers_from_a_bad_archive(publisher, tmp_path):
-    (publisher / "set.tgz").write_text("<html>Moved</html>")
-    with pytest.raises(pp.PragmaprobeError, match="Could not download"):
-        pp.load_questions("social_iqa")
+def test_social_iqa_downloads_once_and_only_the_pinned_archive(publisher, tmp_path, monkeypatch):
     (tmp_path / "rows").write_text(json.dumps(ROW | {"correct": "B"}))
     with tarfile.open(publisher / "set.tgz", "w:gz") as archive:
         archive.add(tmp_path / "rows", "any/folder/socialIQa_v1.4_tst.jsonl")
+    with pytest.raises(pp.PragmaprobeError, match="differs from the published file"):
+        pp.load_questions("social_iqa")
+    monkeypatch.setattr(social_iqa, "CHECKSUM", hashlib.sha256((publisher / "set.tgz").read_bytes()).hexdigest())
     assert pp.load_questions("social_iqa").questions[0].gold == 1
     (publisher / "set.tgz").unlink()
     assert len(pp.load_questions("social_iqa")) == 1
@@ -167,7 +218,8 @@ def test_direct_downloads_and_pairs_the_paraphrases_that_were_rated_good(publish
     (publisher / "direct").symlink_to(published / "direct")
     stimuli, table = pp.load_stimuli("direct"), pd.read_csv(published / "direct/test.csv")
     good = table.query("isacceptable_direct and isacceptable_indirect and quality == 'Good'")
-    assert stimuli.factors == ("directness",) and set(Counter(stimuli.groups).values()) == {2}
+    assert stimuli.factors == ("directness",) and set(Counter(s.group for s in stimuli.stimuli).values()) == {2}
+    assert pd.Series(stimuli.groups).groupby(stimuli.texts).nunique().max() == 1
     indirect = [s.text.split() for s in stimuli.stimuli if s.levels == ("indirect",)]
     assert indirect == good["indirect_utterance"].str.split().tolist()
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pragmaprobe.data.broken_rows import attempt, sound
 from pragmaprobe.data.downloads import data_folder
 from pragmaprobe.data.limits import read_text
 from pragmaprobe.data.tables import Row, read_table
@@ -45,23 +46,24 @@ def _splits(folder: Path, test: str, shots: list[str], read: Callable[[Path], Ro
 
 
 def _mmlu(path: Path) -> Rows:
-    rows = []
-    for number, cells in enumerate(csv.reader(io.StringIO(read_text(path))), 1):
-        if not any(map(str.strip, cells)):
-            continue
-        key = "".join(cells[5:]).strip().upper()
-        if key not in tuple("ABCD") or not cells[0].strip():
-            raise PragmaprobeError(
-                f"{path}, row {number}: MMLU has a question, four options and a letter in each row, with commas "
-                "between them and no header. Use the published file."
-            )
-        rows.append({"question": cells[0], "choices": cells[1:5], "answer": "ABCD".index(key)})
-    return rows
+    records = enumerate(csv.reader(io.StringIO(read_text(path))), 1)
+    filled = ((f"{path}, row {number}", cells) for number, cells in records if any(map(str.strip, cells)))
+    return sound(attempt(_mmlu_row, place, cells) for place, cells in filled)[0]
+
+
+def _mmlu_row(place: str, cells: list[str]) -> dict[str, Any]:
+    key = "".join(cells[5:]).strip().upper()
+    if key not in tuple("ABCD") or not cells[0].strip():
+        raise PragmaprobeError(
+            f"{place}: MMLU has a question, four options and a letter in each row, with commas between them and no "
+            "header."
+        )
+    return {"question": cells[0], "choices": cells[1:5], "answer": "ABCD".index(key)}
 
 
 def _arc(path: Path) -> Rows:
     """OpenBookQA has the same layout."""
-    return [_arc_row(row) for row in read_table(path, ("question", "answerkey"))]
+    return sound(attempt(_arc_row, row) for row in read_table(path, ("question", "answerkey")))[0]
 
 
 def _arc_row(row: Row) -> dict[str, Any]:
@@ -79,9 +81,11 @@ def _arc_row(row: Row) -> dict[str, Any]:
 
 
 def _gsm8k(path: Path) -> Rows:
-    columns = ("question", "answer")
-    rows = read_table(path, columns)
-    for row in rows:
-        if not all(map(row.text, columns)):
-            raise row.fault("it needs a question and an answer")
-    return [{name: row.text(name) for name in columns} for row in rows]
+    return sound(attempt(_gsm8k_row, row) for row in read_table(path, ("question", "answer")))[0]
+
+
+def _gsm8k_row(row: Row) -> dict[str, Any]:
+    texts = {name: row.text(name) for name in ("question", "answer")}
+    if not all(texts.values()):
+        raise row.fault("it needs a question and an answer")
+    return texts

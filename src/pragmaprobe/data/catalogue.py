@@ -1,16 +1,19 @@
 """Resolve a data option: a bundled name, a published set's name, or a file."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
 from pragmaprobe.data import ludwig, pragmega, pub, scenarios, social_iqa
+from pragmaprobe.data.broken_rows import sound
 from pragmaprobe.data.preference_files import read_preferences
 from pragmaprobe.data.question_files import read_questions
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
 from pragmaprobe.data.tables import MissingColumns
 from pragmaprobe.errors import PragmaprobeError
 
-_SETS = {
+_Load = Callable[[str, Path | str | None], Sequence[Question | PragmaprobeError]]
+_SETS: dict[str, tuple[_Load, tuple[str, ...] | None, str]] = {
     "scenarios": (scenarios.load, tuple(scenarios.SPLITS), scenarios.CREDIT),
     "social_iqa": (social_iqa.load, tuple(social_iqa.SPLITS), social_iqa.CREDIT),
     "pragmega": (pragmega.load, tuple(pragmega.SPLITS), pragmega.CREDIT),
@@ -32,7 +35,8 @@ def load_questions(
         if splits and chosen not in splits:
             known = ", ".join(f"{name}:{known}" for known in splits)
             raise PragmaprobeError(f"{name} has no {chosen!r} split; use {known}.")
-        return QuestionSet(source, load(chosen, data_dir), credit)
+        questions, left_out = sound(load(chosen, data_dir))
+        return QuestionSet(source, tuple(questions), credit + left_out)
     path = Path(source).expanduser()
     if not path.is_file():
         raise PragmaprobeError(f"{source!r} is neither a file nor a known set; the sets are {', '.join(_SETS)}.")

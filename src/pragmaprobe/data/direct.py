@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pragmaprobe.data.downloads import Published, locate
 from pragmaprobe.data.tables import Row, read_table
+from pragmaprobe.errors import PragmaprobeError
 
 CREDIT = (
     "DIRECT (Takayama et al. 2021), test split, written and rated by crowd workers. Only pairs are used in which both "
@@ -19,11 +20,14 @@ _LEVELS = ("direct", "indirect")
 _RATINGS = {"isacceptable_direct": "true", "isacceptable_indirect": "true", "quality": "good"}
 
 
-def rows(data_dir: Path | str | None) -> list[Row]:
+def rows(data_dir: Path | str | None) -> list[Row | PragmaprobeError]:
     columns = ("dialogue_id", "turn_index", *(f"{level}_utterance" for level in _LEVELS), *_RATINGS)
-    found = []
+    found: list[Row | PragmaprobeError] = []
     for row in read_table(locate(FILE, data_dir), columns):
         if all(row.text(column).casefold() == wanted for column, wanted in _RATINGS.items()):
+            if not all(row.text(f"{level}_utterance") for level in _LEVELS):
+                found.append(row.fault("one of its paraphrases is empty"))
+                continue
             turn = f"{row.text('dialogue_id').removesuffix('.json')}-{row.text('turn_index')}"
             for level in _LEVELS:
                 text = row.text(f"{level}_utterance")

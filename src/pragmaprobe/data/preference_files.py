@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from pragmaprobe.data.questions import Question
+from pragmaprobe.data.questions import Question, plain
 from pragmaprobe.data.tables import Row, read_table
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
@@ -35,8 +35,11 @@ def read_preferences(path: Path) -> tuple[Question, ...]:
         say(f"{path}: rows left out, as 'chosen' and 'rejected' are the same: {same}.")
     if unused := dict.fromkeys(name for row in rows for name in row.cells if name not in _COLUMNS):
         say(f"{path}: not using the columns {', '.join(map(excerpt, unused))}.")
+    groups: dict[str, str] = {}
     return tuple(
-        Question(str(number), prompt, (chosen, *others), gold=0, group=digest(prompt)[:12])
+        Question(
+            str(number), prompt, (chosen, *others), gold=0, group=groups.setdefault(plain(prompt), digest(prompt)[:12])
+        )
         for number, ((prompt, chosen), others) in enumerate(found.items(), 1)
     )
 

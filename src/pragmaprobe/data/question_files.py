@@ -9,8 +9,9 @@ from itertools import takewhile
 from pathlib import Path
 from string import ascii_lowercase
 
+from pragmaprobe.data.question_groups import grouped
 from pragmaprobe.data.questions import Question, plain
-from pragmaprobe.data.tables import Row, read_table, spell_alike
+from pragmaprobe.data.tables import Row, group_column, read_table, spell_alike
 from pragmaprobe.errors import excerpt
 from pragmaprobe.progress import say
 
@@ -32,7 +33,8 @@ _Reading = Callable[[str, Sequence[_Option]], int | None]
 
 def read_questions(path: Path) -> tuple[Question, ...]:
     rows = read_table(path, required=("question", "answer"))
-    spell_alike(rows, ("phenomenon", "group"))
+    grouping = group_column(rows)
+    spell_alike(rows, ("phenomenon", grouping))
     options = [_options(row) for row in rows]
     questions: dict[str, Question] = {}
     for number, (row, offered, gold) in enumerate(zip(rows, options, _golds(rows, options), strict=True), 1):
@@ -54,9 +56,9 @@ def read_questions(path: Path) -> tuple[Question, ...]:
         if question.item in questions:
             raise row.fault(f"the id {excerpt(question.item)} occurs twice; related rows share a 'group' instead")
         questions[question.item] = question
-    if unused := dict.fromkeys(name for row in rows for name in _unused_columns(row)):
+    if unused := dict.fromkeys(name for row in rows for name in _unused_columns(row) if name != grouping):
         say(f"{path}: not using the columns {', '.join(map(excerpt, unused))}. A story belongs in 'context'.")
-    return tuple(questions.values())
+    return grouped(path, list(questions.values()), [row.text(grouping) for row in rows])
 
 
 def _unused_columns(row: Row) -> list[str]:

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from pragmaprobe.data.sampling import in_turn
 from pragmaprobe.errors import PragmaprobeError
@@ -25,6 +25,24 @@ class Question:
     option_types: tuple[str, ...] = ()
     paraphrase: str = ""
     """The gold answer in other words."""
+    written_group: str | None = None
+    """The file's cell `group`, where the group was found in another way."""
+    gist: str = ""
+    """What the question is about, where a set asks that several times under other hints or instructions."""
+
+    @property
+    def key(self) -> str:
+        """A hash that is equal for questions that ask the same, whatever their options, letter case or spacing.
+
+        Training and test questions are matched by it, and saved models store it.
+        """
+        return digest(plain(self.gist or self.text))[:16]
+
+    @property
+    def as_written(self) -> tuple[object, ...]:
+        group = self.group if self.written_group is None else self.written_group
+        asked = (self.item, self.question, self.options, self.gold, self.context, self.utterance)
+        return (*asked, self.phenomenon, group, self.option_types, self.paraphrase)
 
     @property
     def text(self) -> str:
@@ -92,7 +110,12 @@ class QuestionSet:
 
     @property
     def content_hash(self) -> str:
-        return digest([astuple(question) for question in self.questions])
+        return digest([question.as_written for question in self.questions])
+
+    @property
+    def clusters(self) -> dict[str, str]:
+        """By item. They are no part of `content_hash`, so stored answers take theirs from here."""
+        return {question.item: question.cluster for question in self.questions}
 
     def sample(self, limit: int | None, seed: int = 0) -> "QuestionSet":
         """Take at most `limit` questions, in whole groups, drawing from each phenomenon in turn."""
@@ -113,8 +136,8 @@ class QuestionSet:
 
     def without(self, others: Iterable["QuestionSet"]) -> "QuestionSet":
         """Drop the questions that another set also asks, whatever their options, letter case or spacing."""
-        asked = {plain(question.text) for other in others for question in other.questions}
-        return replace(self, questions=tuple(q for q in self.questions if plain(q.text) not in asked))
+        asked = {question.key for other in others for question in other.questions}
+        return replace(self, questions=tuple(q for q in self.questions if q.key not in asked))
 
 
 def plain(text: str) -> str:

@@ -1,11 +1,13 @@
 """Sentences that cross the levels of some factors, and sets of them."""
 
 from collections import Counter, defaultdict
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import regex
 
+from pragmaprobe.data import grouping
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.sampling import in_turn
 from pragmaprobe.errors import PragmaprobeError
@@ -30,11 +32,17 @@ class Stimulus:
     group: str = ""
     task: str = ""
     frame: str = ""
+    written_group: str | None = None
+    """The file's cell `group`, where the group was found in another way."""
+
+    @property
+    def as_written(self) -> tuple[object, ...]:
+        group = self.group if self.written_group is None else self.written_group
+        return self.item, self.text, self.levels, self.context, group, self.task, self.frame
 
     def prompt(self, *, bare: bool = False) -> str:
         """What a model reads: the context on a line of its own, then the text, `bare` of its final punctuation."""
-        text = (_ENDING.sub("", self.text) or self.text) if bare else self.text
-        return "\n".join(filter(None, (self.context, text)))
+        return "\n".join(filter(None, (self.context, _bare(self.text) if bare else self.text)))
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ class StimulusSet:
 
     @property
     def content_hash(self) -> str:
-        return digest([self.factors, [astuple(stimulus) for stimulus in self.stimuli]])
+        return digest([self.factors, [stimulus.as_written for stimulus in self.stimuli]])
 
     @property
     def texts(self) -> list[str]:
@@ -59,9 +67,9 @@ class StimulusSet:
 
     @property
     def groups(self) -> list[str]:
-        """Where none are given, each row is its own group, and takes in the rows that repeat its words."""
-        first: dict[str, str] = {}
-        return [s.group or first.setdefault(plain(s.prompt(bare=True)), s.item) for s in self.stimuli]
+        """Each row's group. Groups that have a row's words in common are one, so that no probe is tested on them."""
+        names = group_names(self.stimuli)
+        return [names[first] for first in grouping.joined(names, _wordings(self.stimuli))]
 
     @property
     def labels(self) -> pd.DataFrame:
@@ -74,7 +82,7 @@ class StimulusSet:
 
     def sample(self, limit: int | None = None, per_cell: int | None = None, seed: int = 0) -> "StimulusSet":
         """Take whole groups from each task and cell in turn, up to `limit` sentences and `per_cell` in a cell."""
-        groups = self.groups
+        groups = group_names(self.stimuli)
         members: dict[str, list[Stimulus]] = defaultdict(list)
         for group, stimulus in zip(groups, self.stimuli, strict=True):
             members[group].append(stimulus)
@@ -93,3 +101,23 @@ class StimulusSet:
                 f"{', '.join(min(lost))}; raise --limit or --per-cell."
             )
         return replace(self, stimuli=tuple(s for group, s in zip(groups, self.stimuli, strict=True) if group in chosen))
+
+
+def group_names(stimuli: Sequence[Stimulus]) -> list[str]:
+    """Rows that name no group form groups by the texts and contexts that they share, named after their first row."""
+    named = [stimulus.group for stimulus in stimuli]
+    if all(named):
+        return named
+    free = [stimulus for stimulus in stimuli if not stimulus.group]
+    firsts = grouping.items([plain(_bare(s.text)) for s in free], [plain(s.context) for s in free], _wordings(free))
+    taken = set(named)
+    found = (f"of row {free[first].item}" if free[first].item in taken else free[first].item for first in firsts)
+    return [name or next(found) for name in named]
+
+
+def _wordings(stimuli: Sequence[Stimulus]) -> list[str]:
+    return [plain(stimulus.prompt(bare=True)) for stimulus in stimuli]
+
+
+def _bare(text: str) -> str:
+    return _ENDING.sub("", text) or text

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pragmaprobe.data import direct, speech_acts, switchboard
+from pragmaprobe.data.broken_rows import sound
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.stimuli import FACTORS, StimulusSet
 from pragmaprobe.data.stimulus_files import as_stimuli, read_stimuli
@@ -44,7 +45,8 @@ def load_stimuli(
         rows, own, credit = speech_acts.rows(name), FACTORS, speech_acts.CREDIT.format(name)
     elif name in _PUBLISHED:
         read, own, credit = _PUBLISHED[name]
-        rows = read(data_dir)
+        rows, left_out = sound(read(data_dir))
+        credit += left_out
     elif (path := Path(source).expanduser()).is_file():
         return StimulusSet(source, factors or FACTORS, read_stimuli(path, factors or FACTORS))
     else:

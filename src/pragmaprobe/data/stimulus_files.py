@@ -1,13 +1,17 @@
 """Turn the rows of a table into stimuli."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pragmaprobe.data.questions import plain
-from pragmaprobe.data.stimuli import UNITS, Stimulus
-from pragmaprobe.data.tables import MissingColumns, Row, column_name, read_table
+from pragmaprobe.data.stimuli import UNITS, Stimulus, group_names
+from pragmaprobe.data.tables import MissingColumns, Row, column_name, group_column, read_table
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
+
+_MARKED = re.compile(r"\[\[((?:(?!\[\[).)*?)\]\]", re.DOTALL)
 
 
 def read_stimuli(path: Path, factors: Sequence[str]) -> tuple[Stimulus, ...]:
@@ -18,10 +22,27 @@ def read_stimuli(path: Path, factors: Sequence[str]) -> tuple[Stimulus, ...]:
         if not set(columns) & set(error.missing):
             raise
         raise PragmaprobeError(f"{error} Or name your own factors with --factor.") from error
-    known = {"id", "text", "context", *UNITS, *columns}
+    grouping = "group" if "item" in columns else group_column(rows)
+    known = {"id", "text", "context", grouping, *UNITS, *columns}
     if unused := dict.fromkeys(name for row in rows for name in row.cells if name not in known):
         say(f"{path}: not using the columns {', '.join(map(excerpt, unused))}. --factor makes a column a factor.")
-    return as_stimuli(rows, factors)
+    for row in rows:
+        row.cells.update({column: _unmarked(row, column) for column in ("text", "context")})
+    written = as_stimuli(rows, factors)
+    named = [replace(each, group=plain(row.text(grouping))) for each, row in zip(written, rows, strict=True)]
+    # Which contexts are stock ones shows in the whole file, and may not in a sample of it.
+    return tuple(
+        each if each.group else replace(each, group=group, written_group="")
+        for each, group in zip(written, group_names(named), strict=True)
+    )
+
+
+def _unmarked(row: Row, column: str) -> str:
+    """Double brackets mark some words for the researcher, and are not for the model to read."""
+    text = _MARKED.sub(r"\1", row.text(column))
+    if "[[" in text or "]]" in text:
+        raise row.fault(f"{column!r} has a [[ or ]] without its partner; mark words [[like this]]")
+    return text
 
 
 def as_stimuli(rows: Sequence[Row], factors: Sequence[str]) -> tuple[Stimulus, ...]:

@@ -83,6 +83,14 @@ def spell_alike(rows: Iterable[Row], columns: Collection[str]) -> None:
             row.cells[column] = first.setdefault((column, plain(row.text(column))), row.text(column))
 
 
+def group_column(rows: Sequence[Row]) -> str:
+    """`item` stands for `group` where there is none, unless it only numbers the rows."""
+    if any(row.text("group") for row in rows):
+        return "group"
+    items = [plain(item) for row in rows if (item := row.text("item"))]
+    return "item" if len(set(items)) < len(items) else "group"
+
+
 def _read_delimited(path: Path, text: str, required: Collection[str]) -> list[Row]:
     top = text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
     for line in top:
