@@ -28,9 +28,28 @@ def _questions(groups):
     )
 
 
+def write_texts(folder):
+    sentences = planted.sentences(4)[["text", "form", "intent", "group"]]
+    sentences["text"] += [" " + HOSTILE[row % 6] for row in range(len(sentences))]
+    sentences["form"] = sentences["form"].map({"declarative": "NA", "interrogative": "=$x_1$</script>"})
+    sentences.to_csv(folder / "sentences.csv", index=False)
+    (folder / "train.jsonl").write_text(_questions(range(6)))
+    (folder / "test.jsonl").write_text(_questions(range(6, 10)))
+    answers = [(n, name, HOSTILE[n], "gold", HOSTILE[n + k]) for n in range(3) for k, name in enumerate(["NA", "=b"])]
+    pd.DataFrame(answers, columns=["item", "model", "question", "gold", "answer"]).to_csv(folder / "answers.csv")
+
+
+def judge_script(request):
+    return f"{len(prompt_of(request)) % 9 + 1} 5\n{HOSTILE[0]}"
+
+
+def study_function(study):
+    return getattr(pp, FUNCTIONS.get(study, study.replace("-", "_")))
+
+
 @pytest.fixture(scope="session")
 def scripted_judge():
-    with serving(lambda request: f"{len(prompt_of(request)) % 9 + 1} 5\n{HOSTILE[0]}") as server:
+    with serving(judge_script) as server:
         yield {"judge": "=judge", "judge_base_url": server.url, "concurrency": 1}
 
 
@@ -41,14 +60,7 @@ def inputs(tmp_path_factory, scripted_judge):
     model = tiny.save(folder / "$x_1$", max_position_embeddings=2048)
     other = tiny.save(folder / "NA", max_position_embeddings=2048, initializer_range=0.3)
     judge = tiny.save_entailer(folder / "judge")
-    sentences = planted.sentences(4)[["text", "form", "intent", "group"]]
-    sentences["text"] += [" " + HOSTILE[row % 6] for row in range(len(sentences))]
-    sentences["form"] = sentences["form"].map({"declarative": "NA", "interrogative": "=$x_1$</script>"})
-    sentences.to_csv(folder / "sentences.csv", index=False)
-    (folder / "train.jsonl").write_text(_questions(range(6)))
-    (folder / "test.jsonl").write_text(_questions(range(6, 10)))
-    answers = [(n, name, HOSTILE[n], "gold", HOSTILE[n + k]) for n in range(3) for k, name in enumerate(["NA", "=b"])]
-    pd.DataFrame(answers, columns=["item", "model", "question", "gold", "answer"]).to_csv(folder / "answers.csv")
+    write_texts(folder)
 
     stimuli, test = {"stimuli": folder / "sentences.csv"}, {"test": folder / "test.jsonl"}
     one, two = {"model": model, **tiny.EXACT}, {"model": [model, other], **tiny.EXACT}
@@ -84,7 +96,7 @@ def run(inputs):
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
-            return getattr(pp, FUNCTIONS.get(study, study.replace("-", "_")))(**inputs[study], out=out)
+            return study_function(study)(**inputs[study], out=out)
         finally:
             torch.set_num_threads(threads)
 

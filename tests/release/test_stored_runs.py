@@ -1,0 +1,88 @@
+"""Runs of every study that version 0.1.0 stored, finished and interrupted. `make_archive.py` says how."""
+
+import json
+import re
+import shutil
+import socket
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import pragmaprobe as pp
+from tests import pages
+from tests.release.conftest import judge_script, study_function
+from tests.server import serving
+
+HERE = Path(__file__).parent
+STUDIES = list(json.loads((HERE / "promised.json").read_text())["tables"])
+INFERENCE = re.compile(
+    r"(.*_)?(low|high)|p(_.*)?|reliable|verdict|above_chance|beats_form|(judge_)?passes|survives|claim.*|detail"
+)
+"""The columns that a later version may correct: intervals, tests, and what follows from them."""
+VERDICT_TABLES = ("controls", "crossovers")
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(HERE / "studies-0.1.0.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    shutil.copytree(folder / "finished", folder / "expected")
+    return folder
+
+
+@pytest.fixture
+def server(unpacked, monkeypatch):
+    """The stored judge's port is no longer ours, so every connection goes to a new server with the same script."""
+    monkeypatch.chdir(unpacked)
+    connect = socket.create_connection
+    with serving(judge_script) as served:
+        monkeypatch.setattr(socket, "create_connection", lambda _, *a, **k: connect(served.server_address, *a, **k))
+        yield served
+
+
+def resume(study, out):
+    return study_function(study)(**json.loads(Path("options.json").read_text())[study], out=out)
+
+
+def assert_stored_values(study, out):
+    """Each stored row is there, in its place among the stored ones, up to another CPU's rounding."""
+    for file in Path("expected", study, "tables").glob("*.csv"):
+        if file.stem in VERDICT_TABLES:
+            continue
+        stored, now = (pd.read_csv(path) for path in (file, Path(out, "tables", file.name)))
+        stored = stored[[column for column in stored if not INFERENCE.fullmatch(column)]]
+        now = now[stored.columns]
+        if len(now) > len(stored):
+            names = stored.select_dtypes(exclude="number").drop_duplicates()
+            now = now.merge(names, on=list(names))
+        pd.testing.assert_frame_equal(now, stored, check_dtype=False, rtol=2e-3, atol=2e-3, obj=f"{study}: {file.name}")
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_finished_run_is_drawn_again_and_then_resumes_without_a_request(study, server):
+    out = Path("finished", study)
+    result = pp.report(out)
+    assert json.loads(Path("expected", study, "page.json").read_text())["finding"] in pages.words(result.page.html)
+    assert pages.files(out, "tables/*") == pages.files(Path("expected", study), "tables/*")
+    resume(study, out)
+    assert_stored_values(study, out)
+    assert not server.requests
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_an_interrupted_run_resumes_to_the_finished_ones_values(study, server):
+    out = Path("interrupted", study)
+    unasked = len(list(Path("expected", study).glob("replies/*"))) - len(list(out.glob("replies/*")))
+    resume(study, out)
+    assert_stored_values(study, out)
+    assert len(server.requests) == (unasked if study == "lnrs" else 0)
+
+
+def test_stored_tuned_models_load_over_their_base(server):
+    base = pp.capture(pp.load_model("model", device="cpu"), ["It is cold."]).values
+    for folder in (Path("expected/tune/model"), *Path("expected").glob("*/weights/*")):
+        tuned = pp.capture(pp.load_model(folder, device="cpu"), ["It is cold."]).values
+        assert 1e-4 < abs(tuned - base).max() < abs(base).max(), folder
