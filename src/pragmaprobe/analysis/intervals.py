@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Shaped
 from scipy import stats
+
+from pragmaprobe.analysis.jackknife import Jackknife, cluster_sums, jackknife
 
 LEVEL = 0.95
 ALPHA = 0.05
+FEWEST_FOR_SKEW = 6
+"""The skewness of fewer clusters is noise."""
+_UPPER = (1 + LEVEL) / 2
+_STEPS = 60
+"""The exact test counts in sixtieths, which hold the credit for a tie among up to six options."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +33,26 @@ class Estimate:
 UNDEFINED = Estimate(np.nan, np.nan, np.nan)
 
 
-def mean_interval(values: Float[np.ndarray, "item"], clusters: Shaped[np.ndarray, "item"]) -> Estimate:
-    """Student's interval with a cluster-robust standard error. Pass differences for a paired interval."""
-    mean = float(np.mean(values, dtype=np.float64))
-    variance, count = _variance_of_mean(values, clusters)
-    if count < 2:
-        return Estimate(mean, np.nan, np.nan)
-    half = float(stats.t.ppf((1 + LEVEL) / 2, count - 1) * np.sqrt(variance))
-    return Estimate(mean, mean - half, mean + half)
+def mean_interval(
+    values: Float[np.ndarray, "item"],
+    clusters: Shaped[np.ndarray, "item"],
+    bounds: tuple[float, float] = (-np.inf, np.inf),
+) -> Estimate:
+    """The mean, with Student's interval from a jackknife over clusters. Pass differences for a paired interval.
+
+    It reaches further on the side of a long tail. On a scale with `bounds` it stays within them, and leaves room for
+    a share of clusters at either bound that a sample of this size could have missed.
+    """
+    spread = jackknife(values, clusters)
+    if spread.count < 2:
+        return Estimate(spread.mean, np.nan, np.nan)
+    below, above = _reaches(spread)
+    low, high = spread.mean - below * spread.error, spread.mean + above * spread.error
+    if np.isfinite(bounds).all():
+        missed = 1 - (1 - _UPPER) ** (1 / spread.effective_count)
+        low = min(low, spread.mean - missed * (spread.mean - bounds[0]))
+        high = max(high, spread.mean + missed * (bounds[1] - spread.mean))
+    return Estimate(spread.mean, *np.clip([low, high], *bounds).tolist())
 
 
 def proportion_interval(
@@ -41,16 +60,19 @@ def proportion_interval(
 ) -> Estimate:
     """Wilson's interval on the effective number of items, which clustering can lower but never raise.
 
-    Where each item is the mean of several tries, `trials` counts them all, and is the most that the number can be.
+    Few or unequal clusters lower that number further, as in Korn and Graubard (1998). Where each item is the mean of
+    several tries, `trials` counts them all, and is the most that the number can be.
     """
-    share = float(np.mean(hits))
-    variance, count = _variance_of_mean(hits, clusters)
-    if count < 2 or share in (0, 1):
-        size = float(count)
-    else:
+    spread = jackknife(hits, clusters)
+    share, z = spread.mean, stats.norm.ppf(_UPPER)
+    if spread.count < 2:
+        return Estimate(share, np.nan, np.nan)
+    size = spread.effective_count
+    if 0 < share < 1:
         independent = share * (1 - share) / (len(hits) - 1)
-        size = len(hits) / max(variance / independent, len(hits) / (trials or len(hits)))
-    return Estimate(share, *map(float, wilson(share, size, stats.norm.ppf((1 + LEVEL) / 2))))
+        size = len(hits) / max(spread.error**2 / independent, len(hits) / (trials or len(hits)))
+    size *= (stats.t.ppf(_UPPER, len(hits) - 1) / stats.t.ppf(_UPPER, spread.freedom)) ** 2
+    return Estimate(share, *map(float, wilson(share, size, z)))
 
 
 def wilson(share: np.ndarray | float, size: np.ndarray | float, z: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
@@ -60,28 +82,21 @@ def wilson(share: np.ndarray | float, size: np.ndarray | float, z: np.ndarray | 
 
 
 def proportion_difference(differences: Float[np.ndarray, "item"], clusters: Shaped[np.ndarray, "item"]) -> Estimate:
-    """The paired interval for a change in a proportion, from each item's change.
-
-    Where no cluster differs from the rest, Student's interval would have no width. The bound is then the largest
-    share of such clusters that a sample of this size could have missed.
-    """
-    estimate = mean_interval(differences, clusters)
-    half = estimate.high - estimate.value
-    if half < 1e-12:
-        half = 1 - ((1 - LEVEL) / 2) ** (1 / len(np.unique(clusters)))
-    return Estimate(estimate.value, *np.clip([estimate.value - half, estimate.value + half], -1, 1).tolist())
+    """The paired interval for a change in a proportion, from each item's change."""
+    return mean_interval(differences, clusters, bounds=(-1, 1))
 
 
-def sign_flip_p(differences: Int[np.ndarray, "item"], clusters: Shaped[np.ndarray, "item"]) -> float:
-    """The exact two-sided p-value when each cluster's difference is as likely to have either sign.
+def sign_flip_p(differences: Shaped[np.ndarray, "item"], clusters: Shaped[np.ndarray, "item"]) -> float:
+    """The exact two-sided p-value when each cluster's difference in right answers is as likely to have either sign.
 
     With one item in each cluster and differences of -1, 0 or 1, this is McNemar's exact test.
     """
-    totals = np.rint(_cluster_sums(differences, clusters)).astype(int)
+    totals = np.rint(_STEPS * cluster_sums(differences, clusters)).astype(int)
+    totals //= max(np.gcd.reduce(totals), 1)
     chances = np.ones(1)
-    for size in np.abs(totals[totals != 0]):
-        chances = (np.pad(chances, (0, 2 * size)) + np.pad(chances, (2 * size, 0))) / 2
-    outcomes = np.arange(len(chances)) - len(chances) // 2
+    for size in np.sort(np.abs(totals[totals != 0])):
+        chances = (np.pad(chances, (0, size)) + np.pad(chances, (size, 0))) / 2
+    outcomes = 2 * np.arange(len(chances)) - (len(chances) - 1)
     return min(float(chances[np.abs(outcomes) >= abs(totals.sum())].sum()), 1.0)
 
 
@@ -93,11 +108,12 @@ def holm(p_values: Sequence[float]) -> Float[np.ndarray, "test"]:
     return np.minimum(adjusted, 1)
 
 
-def _cluster_sums(values: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    return np.bincount(np.unique(clusters, return_inverse=True)[1], weights=values)
-
-
-def _variance_of_mean(values: np.ndarray, clusters: np.ndarray) -> tuple[float, int]:
-    residuals = _cluster_sums(values - np.mean(values, dtype=np.float64), clusters)
-    count = len(residuals)
-    return float(count / max(count - 1, 1) * np.sum(residuals**2) / len(values) ** 2), count
+def _reaches(spread: Jackknife) -> tuple[float, float]:
+    """The standard errors below and above the mean: Student's, or Hall's (1992) for skewed data where that is more."""
+    student = float(stats.t.ppf(_UPPER, spread.freedom))
+    skew = abs(spread.skewness)
+    if spread.effective_count < FEWEST_FOR_SKEW or skew < 1e-6:
+        return student, student
+    # The cube root is steep near zero, where a little more skew would multiply the reach.
+    longer = np.clip(3 / skew * (1 - np.cbrt(1 - skew * (student + skew / 6))), student, 2 * student)
+    return (student, longer) if spread.skewness > 0 else (longer, student)
