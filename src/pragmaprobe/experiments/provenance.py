@@ -1,6 +1,7 @@
 """What run.json records about the models, the data and the libraries."""
 
 import platform
+from collections import Counter
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
@@ -11,6 +12,7 @@ from pragmaprobe.models.devices import dtype_name
 from pragmaprobe.models.edits import in_force
 from pragmaprobe.models.fingerprint import config_hash, weights_hash
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.replies import ReplyStore
 from pragmaprobe.processes import team
 from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.storage import digest
@@ -62,3 +64,10 @@ def note_environment(run: RunFolder, model: Model) -> None:
     here = {"device": model.device.type, "python": platform.python_version(), "pragmaprobe": __version__, **libraries}
     known, first = run.record.get("environments", []), team().gather(here)[0]
     run.note(environments=known if first in known else [*known, first])
+
+
+def reply_store(run: RunFolder) -> ReplyStore:
+    """Take it after the model that replies has been claimed."""
+    described = {**run.record.get("judges", {}), **run.record.get("models", {})}
+    counts = Counter(facts.get("weights_hash") for facts in described.values())
+    return ReplyStore(run.path / "replies", {weights for weights, count in counts.items() if weights and count > 1})

@@ -1,8 +1,8 @@
 """What a local model and an endpoint have in common: they reply to texts, and no reply is asked for twice."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -50,22 +50,49 @@ class Reply:
 
 
 @dataclass(frozen=True)
+class Speaker:
+    """A local model's identity, in three parts. Version 0.1.0 filed replies under the first two alone."""
+
+    weights: str
+    settings: tuple[object, ...]
+    rest: str
+
+
+@dataclass(frozen=True)
 class ReplyStore:
     """One file for each reply, named by the hash of all that shaped it. With no folder, nothing is kept."""
 
     folder: Path | None = None
+    shared_weights: Collection[str] = ()
+    """The hashes of weights that several of the run's models have. Under the shorter key, a reply could be either's."""
+    speakers: tuple[list[object], ...] = ()
+    """What leads each key. Replies are written under the first, and looked for under all."""
 
-    def get(self, key: object) -> Reply | None:
-        if self.folder is None or not (path := self.folder / f"{digest(key)}.json").exists():
+    def of(self, speaker: Speaker | None) -> "ReplyStore":
+        """The store of one local model. One with no lasting identity keeps nothing, and is given nothing."""
+        if speaker is None:
+            return ReplyStore()
+        short: list[object] = [speaker.weights, *speaker.settings]
+        older = () if speaker.weights in self.shared_weights else (short,)
+        return replace(self, speakers=([*short, speaker.rest], *older))
+
+    def get(self, key: Any) -> Reply | None:
+        if (path := next(filter(Path.exists, self._paths(key)), None)) is None:
             return None
         try:
             return Reply(**json.loads(path.read_bytes()))
         except (ValueError, TypeError) as error:
             raise PragmaprobeError(f"{path} is damaged; delete it to ask for that reply again.") from error
 
-    def put(self, key: object, reply: Reply) -> None:
-        if self.folder:
-            write_atomically(self.folder / f"{digest(key)}.json", json.dumps(asdict(reply)).encode())
+    def put(self, key: Any, reply: Reply) -> None:
+        if paths := self._paths(key):
+            write_atomically(paths[0], json.dumps(asdict(reply)).encode())
+
+    def _paths(self, key: Any) -> list[Path]:
+        if self.folder is None:
+            return []
+        keys = [[speaker, *key] for speaker in self.speakers] or [key]
+        return [self.folder / f"{digest(each)}.json" for each in keys]
 
 
 class Respondent(Protocol):
