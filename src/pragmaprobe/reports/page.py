@@ -10,6 +10,8 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pragmaprobe.progress import say
+from pragmaprobe.reports.lettering import font_notice
 from pragmaprobe.reports.style import render
 
 
@@ -64,7 +66,7 @@ class Page:
             name: {"png": base64.b64encode(self._pictures[name]).decode(), "inches": figure.get_figwidth()}
             for name, figure in self.figures.items()
         }
-        return filled("page.html", page=self, images=images)
+        return filled("page.html", page=self, images=images, font_notice=self._font_notice)
 
     def files(self) -> dict[str, bytes]:
         """By their names in a run folder."""
@@ -73,7 +75,13 @@ class Page:
         return pictures | drawings | {"report.html": self.html.encode()}
 
     @cached_property
+    def _font_notice(self) -> str:
+        return font_notice(self.figures.values())
+
+    @cached_property
     def _pictures(self) -> dict[str, bytes]:
+        if self._font_notice:
+            say(self._font_notice)
         return {name: render(figure, "png") for name, figure in self.figures.items()}
 
 

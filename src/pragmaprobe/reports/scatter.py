@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pragmaprobe.reports.curves import finish, title
-from pragmaprobe.reports.style import LEVEL_COLOURS, wrapped_panels
+from pragmaprobe.reports.style import model_colours, wrapped_panels
 from pragmaprobe.reports.views import Tables, headlines, last_layer, short_names, where
 
 Levels = Mapping[str, Sequence[str]]
@@ -61,16 +61,15 @@ def _shown(tables: Tables) -> pd.DataFrame:
 
 
 def _cells(levels: Levels) -> list[dict[str, str]]:
-    """The first factor sets the marker, and the others the colour."""
-    cells = list(product(*levels.values()))
-    per_marker = len(cells) // len(next(iter(levels.values())))
+    """The first factor sets the marker, and the others the colour. Where markers run out, each cell has a colour."""
+    names = [" / ".join(cell) for cell in product(*levels.values())]
+    markers = len(next(iter(levels.values())))
+    per_marker = len(names) // markers
+    hues = per_marker if per_marker > 1 and markers <= len(_MARKERS) else len(names)
+    palette = list(model_colours(map(str, range(hues))).values())
     return [
-        {
-            "name": " / ".join(cell),
-            "marker": _MARKERS[place // per_marker % len(_MARKERS)],
-            "colour": LEVEL_COLOURS[(place % per_marker if per_marker > 1 else place) % len(LEVEL_COLOURS)],
-        }
-        for place, cell in enumerate(cells)
+        {"name": name, "marker": _MARKERS[place // per_marker % len(_MARKERS)], "colour": palette[place % hues]}
+        for place, name in enumerate(names)
     ]
 
 
