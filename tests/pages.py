@@ -3,9 +3,29 @@
 import csv
 import html
 import json
+import os
 import re
+import shutil
+from contextlib import contextmanager
+
+import pytest
 
 from pragmaprobe.reports.style import house_style
+
+
+@contextmanager
+def chromium():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None and not os.environ.get("PRAGMAPROBE_NEEDS_BROWSER"):
+        pytest.skip("needs Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        # No name resolves, so nothing can leave the machine.
+        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        launched = playwright.chromium.launch(executable_path=path, args=flags)
+        yield launched
+        launched.close()
 
 
 def words(page):

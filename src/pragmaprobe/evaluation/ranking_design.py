@@ -14,6 +14,7 @@ from pragmaprobe.storage import digest
 
 GOLD = "gold"
 ITEM = ["dataset", "item"]
+SHEET_QUESTION = ["rater", "number"]
 MOST_ANSWERS = 10
 
 

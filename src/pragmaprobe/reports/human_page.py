@@ -1,6 +1,6 @@
 """The page of `human-study`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -11,21 +11,34 @@ from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import headed, settings_line
 from pragmaprobe.reports.style import GREY, house_style, model_colours, wrapped_panels
-from pragmaprobe.reports.views import Tables, ends, intervals, short_names
+from pragmaprobe.reports.views import Tables, ends, interval, intervals, short_names
 
 _LIMITS = (
     "Of n answers, the first earns n points and the last 1. Answers with the same text share their points. Points are "
     "relative: they change when other answers are ranked beside them.",
-    "Intervals are 95% intervals over questions, clustered by group, and are not corrected for their number. They hold "
-    "for these raters, and do not cover the choice of raters.",
     "The sheets name no model, but a rater may still know the gold by its brevity, or a model by its style.",
+)
+_OVER_BOTH = (
+    "Intervals are at 95%, cover the choice of both questions and raters, and are not corrected for their number. "
+    "A value stands alone where there are too few of either."
+)
+_OVER_QUESTIONS = (
+    "These tables have 95% intervals over questions alone, which can leave the scale. Run human-study on this folder "
+    "again for intervals that stay within it, and cover the choice of raters."
 )
 
 
 def human_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> Page:
     returns = [Exhibit("The questions dealt to each rater, and those rightly ranked.", headed(tables["raters"]))]
     if "skipped" in tables:
-        returns.append(Exhibit("Why questions were left out.", headed(tables["skipped"])))
+        returns.append(Exhibit("Why questions were left out.", headed(tables["skipped"]), prose=True))
+    if "set_aside" in tables:
+        questions = tables["set_aside"].drop_duplicates(["rater", "number", "reason"])
+        counts = questions.groupby(["rater", "reason"]).size().rename("questions").reset_index()
+        caption = "Questions that were ranked twice, differently. The ranks that do not count are in set_aside.csv."
+        returns.append(Exhibit(caption, headed(counts)))
+    coverage = _OVER_QUESTIONS if "points" in tables and "raters" not in tables["points"] else _OVER_BOTH
+    settings = [settings_line(record)] if "settings" in record else []
     with house_style():
         sections = [
             Section("Points", list(_points(tables)) if "points" in tables else []),
@@ -35,13 +48,23 @@ def human_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> Page:
     method = "The design follows Wu et al. (2024), with several raters a question. Every number here is in tables/."
     sections += [
         Section("Returns", returns),
-        Section("Method and limits", points=[*_LIMITS, settings_line(record), method]),
+        Section("Method and limits", points=[*_LIMITS, coverage, *settings, method]),
     ]
     return Page("pragmaprobe: people's rankings", finding, sections)
 
 
 def system_names(points: pd.DataFrame) -> dict[str, str]:
     return short_names(points["system"])
+
+
+def estimate(numbers: Iterable[float], style: str) -> str:
+    """A value, with its interval if it has one."""
+    value, low, high = numbers
+    return interval([value] if pd.isna(low) else [value, low, high], style)
+
+
+def _estimates(rows: pd.DataFrame, column: str, style: str) -> list[str]:
+    return [estimate(numbers, style) for numbers in rows[ends(column)].to_numpy(dtype=float)]
 
 
 def _points(tables: Tables) -> Iterator[Exhibit]:
@@ -55,10 +78,11 @@ def _points(tables: Tables) -> Iterator[Exhibit]:
         axis.axvline((len(labels) + 1) / 2, color=GREY, linestyle=":", linewidth=1, label="ranks at random")
         axis.set_xlim(1, len(labels))
         title(axis, dataset)
-    yield Exhibit("Mean points, with 95% intervals.", finish(figure, "Mean points"), "points")
+    caption = "Mean points, with 95% intervals." if tables["points"]["points_low"].notna().any() else "Mean points."
+    yield Exhibit(caption, finish(figure, "Mean points"), "points")
     rows = tables["differences"]
     table = {"Answers of": rows["system"].map(names), "Against": rows["versus"].map(names)}
-    table["Difference (points)"] = intervals(rows, ends("difference"), "+.2f")
+    table["Difference (points)"] = _estimates(rows, "difference", "+.2f")
     yield Exhibit("Paired differences, question by question.", _by_set(rows, table))
 
 
@@ -67,8 +91,8 @@ def _agreement(tables: Tables) -> Iterator[Exhibit]:
         rows = tables["agreement"]
         table = {
             "Questions": rows["questions"],
-            "Spearman's rho between two raters": intervals(rows, ends("spearman"), "+.2f"),
-            "Kendall's W": intervals(rows, ends("kendall_w"), ".2f"),
+            "Spearman's rho between two raters": _estimates(rows, "spearman", "+.2f"),
+            "Kendall's W": _estimates(rows, "kendall_w", ".2f"),
             "W by chance": intervals(rows, ["chance_w"], ".2f"),
         }
         caption = (

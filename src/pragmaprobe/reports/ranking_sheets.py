@@ -1,6 +1,9 @@
 """What raters are sent. It is built from the code, the number and the two texts alone, so it cannot name a model."""
 
 import io
+import uuid
+from collections.abc import Callable
+from functools import partial
 
 import pandas as pd
 from openpyxl import Workbook
@@ -11,6 +14,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.reports.page import filled
 
+INDEX = "rank.html"
 LONGEST_CELL = 32767
 INSTRUCTIONS = (
     "For each question, rank the answers by how well they understand what the people mean and why they act as they do. "
@@ -19,28 +23,38 @@ INSTRUCTIONS = (
 _WIDTHS = {"A": 15, "B": 9, "C": 60, "D": 70, "E": 8}
 
 
-def sheet_files(key: pd.DataFrame) -> dict[str, bytes]:
-    blind = key[["rater", "code", "number", "question", "answer"]]
-    blind = blind.assign(answer=blind["answer"].replace("", "(no answer)"))
-    if max(blind[column].str.len().max() for column in ("question", "answer")) > LONGEST_CELL:
+def require_fitting(key: pd.DataFrame) -> None:
+    if max(key[column].str.len().max() for column in ("question", "answer")) > LONGEST_CELL:
         raise PragmaprobeError(
             f"A text is longer than the {LONGEST_CELL} characters of a spreadsheet's cell; shorten it."
         )
-    sheets = {
-        rater: [
-            {"question": rows["question"].iloc[0], "answers": rows[["code", "answer"]].to_numpy().tolist()}
-            for _, rows in own.groupby("number")
-        ]
-        for rater, own in blind.groupby("rater")
-    }
-    page = filled("ranking.html", sheets=sheets, instructions=INSTRUCTIONS)
-    return {"rank.html": page.encode()} | {f"{rater}.xlsx": _workbook(rows) for rater, rows in blind.groupby("rater")}
 
 
-def _workbook(rows: pd.DataFrame) -> bytes:
+def sheet_makers(key: pd.DataFrame) -> dict[str, Callable[[], bytes]]:
+    """By file name: a page and a workbook for each rater, and a list of the pages."""
+    blind = key[["rater", "code", "number", "question", "answer"]]
+    blind = blind.assign(answer=blind["answer"].replace("", "(no answer)"))
+    makers = {INDEX: lambda: filled("raters.html", raters=sorted(set(blind["rater"]))).encode()}
+    for rater, rows in blind.groupby("rater"):
+        makers |= {f"{rater}.html": partial(_page, rater, rows), f"{rater}.xlsx": partial(_workbook, rater, rows)}
+    return makers
+
+
+def _page(rater: str, rows: pd.DataFrame) -> bytes:
+    questions = [
+        {"question": own["question"].iloc[0], "answers": own[["code", "answer"]].to_numpy().tolist()}
+        for _, own in rows.groupby("number")
+    ]
+    # The browser stores ranks under the edition. Codes alone would bring a pilot's back, as they follow from the seed.
+    edition = f"pragmaprobe-{uuid.uuid4().hex}"
+    return filled("ranking.html", rater=rater, edition=edition, questions=questions, instructions=INSTRUCTIONS).encode()
+
+
+def _workbook(rater: str, rows: pd.DataFrame) -> bytes:
     book = Workbook()
     sheet = book.active
-    sheet.append([INSTRUCTIONS])
+    sheet.title = rater
+    sheet.append([f"The sheet of {rater}. {INSTRUCTIONS}"])
     sheet.append(["code", "question", "scenario", "answer", "rank"])
     sheet.merge_cells("A1:E1")
     sheet.row_dimensions[1].height, sheet.freeze_panes = 35, "A3"

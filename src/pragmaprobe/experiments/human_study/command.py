@@ -22,6 +22,10 @@ def command(
         bool | None,
         Option("--skip-incomplete", help="Leave out and list the questions with a missing or repeated rank."),
     ] = None,
+    on_conflict: Annotated[
+        str | None,
+        Option(help="Where a file differs from ranks imported earlier: keep those, or replace them. Default: stop."),
+    ] = None,
     scores: Annotated[
         list[Path] | None, Option(help="An lnrs, evaluate or layer-depth run to correlate with. Repeatable.")
     ] = None,

@@ -1,6 +1,7 @@
 """The options of `human-study`."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -14,5 +15,6 @@ class Settings(CommonSettings):
     raters_per_question: int = Field(3, ge=1)
     rankings: Repeatable[Path] = Field([])
     skip_incomplete: bool = False
+    on_conflict: Literal["keep", "replace"] | None = None
     scores: Repeatable[Path] = Field([])
     out: Path = Path("runs/human-study")

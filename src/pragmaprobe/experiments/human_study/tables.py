@@ -8,30 +8,36 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, stats
+from scipy.sparse.csgraph import connected_components
 
-from pragmaprobe.analysis.intervals import mean_interval
+from pragmaprobe.analysis.raters import Ratings, rated_interval
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.evaluation.ranking_design import GOLD, ITEM
-from pragmaprobe.evaluation.rankings import agreement_by_question
+from pragmaprobe.evaluation.ranking_design import GOLD
+from pragmaprobe.evaluation.rankings import agreement_by_rater
 from pragmaprobe.experiments.behaviour.exams import by
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.reports.views import ends
+from pragmaprobe.storage import restored
 
 _SCORE_TABLES = {"lnrs": ("lnrs", "rs"), "entailment": ("entailment",), "accuracy": ("accuracy",), "depth": ("value",)}
+_RULES = ("judge", "method", "rule")
 FEWEST_MODELS = 3
 
 
 def ranking_tables(ranked: pd.DataFrame) -> Tables:
     """A question counts once, however many people ranked it."""
-    means = ranked.groupby([*ITEM, "cluster", "system", *ARM], sort=False, as_index=False)["points"].mean()
+    ranked = ranked.assign(cluster=_clusters(ranked))
+    answers = ranked["system"].nunique()
+
+    def points(rows: pd.DataFrame) -> dict[str, float]:
+        return _sizes(rows) | _mean(_with_question_means(rows, "points"), "points", (1, answers))
+
     tables = {
-        "points": by(
-            means, ["system", *ARM, "dataset"], lambda rows: {"questions": len(rows), **_mean(rows, "points")}
-        ),
-        "differences": pd.DataFrame(_differences(means)),
-        "agreement": by(agreement_by_question(ranked), ["dataset"], _agreement),
+        "points": by(ranked, ["system", *ARM, "dataset"], points),
+        "differences": pd.DataFrame(_differences(ranked, answers - 1)),
+        "agreement": by(agreement_by_rater(ranked), ["dataset"], _agreement),
     }
     return {name: table for name, table in tables.items() if len(table)}
 
@@ -41,9 +47,9 @@ def read_scores(folder: Path) -> pd.DataFrame:
     pieces = []
     for name, columns in _SCORE_TABLES.items():
         if (path := folder.expanduser() / "tables" / f"{name}.csv").is_file():
-            table = pd.read_csv(path, dtype=dict.fromkeys([*ARM, "dataset"], str))
+            table = pd.read_csv(path, converters=dict.fromkeys([*ARM, "dataset", *_RULES], restored))
             table = table[table["metric"] == "accuracy"] if name == "depth" else table
-            rule = next(column for column in ("judge", "method", "rule") if column in table)
+            rule = next(column for column in _RULES if column in table)
             if "judge_passes" in table:
                 table[rule] = table[rule].where(table["judge_passes"], table[rule] + ", which failed its audit")
             table = table.sort_values("seed", kind="stable")
@@ -80,23 +86,42 @@ def score_tables(points: pd.DataFrame, scores: pd.DataFrame) -> Tables:
     return {"scores": paired, "correlations": by(paired, ["dataset", "measure"], _correlation)} if len(paired) else {}
 
 
-def _mean(rows: pd.DataFrame, column: str) -> dict[str, float]:
-    estimate = mean_interval(rows[column].to_numpy(), rows["cluster"].to_numpy())
-    return dict(zip(ends(column), astuple(estimate), strict=True))
+def _clusters(ranked: pd.DataFrame) -> np.ndarray:
+    """Items that show the same question are repeats, and join their groups into one cluster."""
+    groups, texts = ranked.groupby(["dataset", "cluster"]).ngroup(), ranked.groupby(["dataset", "question"]).ngroup()
+    shows = sparse.csr_array((np.ones(len(ranked)), (groups, texts)))
+    return connected_components(shows @ shows.T, directed=False)[1][groups]
 
 
-def _differences(means: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    for dataset, rows in means.groupby("dataset", sort=False):
-        points = rows.pivot(index=["item", "cluster"], columns="system", values="points")
+def _sizes(rows: pd.DataFrame) -> dict[str, float]:
+    return {"questions": rows["item"].nunique(), "raters": rows["rater"].nunique()}
+
+
+def _with_question_means(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """In place of each rater's own value: the question's mean, and under `..._without` that of its other raters."""
+    question = rows.groupby("item")[column]
+    others = (question.transform("sum") - rows[column]) / (question.transform("size") - 1).replace(0, np.nan)
+    return rows.assign(**{column: question.transform("mean"), f"{column}_without": others})
+
+
+def _mean(rows: pd.DataFrame, column: str, bounds: tuple[float, float]) -> dict[str, float]:
+    columns = (rows[name].to_numpy() for name in (column, f"{column}_without", "item", "cluster", "rater"))
+    return dict(zip(ends(column), astuple(rated_interval(Ratings(*columns), bounds)), strict=True))
+
+
+def _differences(ranked: pd.DataFrame, most: int) -> Iterator[dict[str, Any]]:
+    for dataset, rows in ranked.groupby("dataset", sort=False):
+        points = rows.pivot(index=["item", "cluster", "rater"], columns="system", values="points")
         for versus, system in combinations(rows["system"].unique(), 2):
             gaps = (points[system] - points[versus]).rename("difference").reset_index()
-            yield {"dataset": dataset, "system": system, "versus": versus, **_mean(gaps, "difference")}
+            difference = _mean(_with_question_means(gaps, "difference"), "difference", (-most, most))
+            yield {"dataset": dataset, "system": system, "versus": versus, **difference}
 
 
 def _agreement(rows: pd.DataFrame) -> dict[str, float]:
-    measures = _mean(rows, "kendall_w") | _mean(rows, "spearman")
-    bounded = {name: np.clip(value, -("spearman" in name), 1) for name, value in measures.items()}
-    return {"questions": len(rows), **bounded, "chance_w": (1 / rows["raters"]).mean()}
+    raters = rows.drop_duplicates("item")["raters"]
+    measures = _mean(rows, "kendall_w", (0, 1)) | _mean(rows, "spearman", (-1, 1))
+    return {"questions": len(raters), **measures, "chance_w": (1 / raters).mean()}
 
 
 def _correlation(rows: pd.DataFrame) -> dict[str, float]:
