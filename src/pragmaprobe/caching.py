@@ -14,7 +14,7 @@ import xxhash
 from safetensors import SafetensorError
 
 from pragmaprobe import _IMPORTED
-from pragmaprobe.storage import cache_folder, digest, write_atomically
+from pragmaprobe.storage import cache_folder, digest, write_atomically, writing
 
 Arrays = dict[str, np.ndarray]
 _COMPUTED = {"model passes": "batches-v*/*/*", "analyses and pages": "results-v*/*"}
@@ -28,11 +28,11 @@ class Store:
     folder: Path
 
     def get(self, key: object) -> Arrays | None:
-        """A damaged entry counts as missing."""
+        """A damaged or unreadable entry counts as missing."""
         path = self._path(key)
         try:
             arrays = safetensors.numpy.load(path.read_bytes())
-        except (FileNotFoundError, SafetensorError):
+        except (OSError, SafetensorError):
             return None
         # Pruning goes by the last use. A shared cache may not be ours to change.
         with suppress(OSError):
@@ -77,7 +77,8 @@ def prune(most_bytes: float | None = None, most_days: float | None = None) -> in
         )
         # Another run may be writing a partial file.
         if days > 1 if path.suffix == ".partial" else unwanted and path.suffix == ".safetensors":
-            path.unlink(missing_ok=True)
+            with writing(path):
+                path.unlink(missing_ok=True)
             freed += stat.st_size
     return freed
 

@@ -5,6 +5,10 @@ class PragmaprobeError(ValueError):
     """A fault whose message names the file, row or option, what is wrong with it, and what to do."""
 
 
+class CannotWrite(PragmaprobeError, OSError):
+    """The disk is full, or the folder is not ours to change."""
+
+
 def first_line(error: BaseException) -> str:
     """Shorten a library's message for quoting inside one of ours."""
     lines = str(error).strip().splitlines()

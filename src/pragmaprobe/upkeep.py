@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from pragmaprobe.experiments import flags
 from pragmaprobe.experiments.commands import plain_endings
 from pragmaprobe.storage import cache_folder
 
@@ -13,12 +14,13 @@ from pragmaprobe.storage import cache_folder
 def report(
     run: Annotated[Path, Argument(help="The folder of a finished run.")],
     latex: Annotated[bool, Option("--latex", help="Also write the tables as LaTeX, to latex/.")] = False,
+    hide_texts: flags.HideTexts = None,
 ) -> None:
     """Draw a run's page and figures again from its tables, with no model."""
     from pragmaprobe.experiments import publishing
 
     with plain_endings():
-        result = publishing.report(run, latex=latex)
+        result = publishing.report(run, latex=latex, hide_texts=hide_texts)
     typer.echo(f"{result.finding}\n\nReport: {(run.expanduser() / 'report.html').resolve()}")
 
 

@@ -7,7 +7,9 @@ from typer import Option
 
 Models = Annotated[
     list[str] | None,
-    Option(metavar="NAME", help="A hub name, NAME@REVISION, or a checkpoint or adapter folder. Repeatable."),
+    Option(
+        metavar="NAME", help="A hub name, NAME@REVISION, a checkpoint or adapter folder, or BASE+ADAPTER. Repeatable."
+    ),
 ]
 Out = Annotated[Path | None, Option(help="The run folder. The same command resumes it.")]
 Config = Annotated[Path | None, Option(help="A TOML file of these options. Flags override it.")]
@@ -23,7 +25,10 @@ PromptFormats = Annotated[
 ]
 System = Annotated[str | None, Option(help="A system message in place of the template's default.")]
 TemplateOptions = Annotated[
-    list[str] | None, Option(metavar="KEY=VALUE", help="A chat template variable, like enable_thinking=false.")
+    list[str] | None,
+    Option(
+        metavar="KEY=VALUE", help="A chat template variable, like enable_thinking=false. A local judge gets it too."
+    ),
 ]
 ChatTemplate = Annotated[str | None, Option(metavar="NAME", help="Borrow this model's chat template.")]
 Stimuli = Annotated[
@@ -54,7 +59,11 @@ AnswerSeeds = Annotated[list[int] | None, Option(help="The seed of sampling and 
 Samples = Annotated[int | None, Option(help="Replies to each prompt, at a temperature above 0. Default: 1.")]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The OpenAI-compatible endpoint that serves --model.")]
 KeyVariable = Annotated[
-    str | None, Option(metavar="VARIABLE", help="The environment variable that holds the key. Default: OPENAI_API_KEY.")
+    str | None,
+    Option(
+        metavar="VARIABLE",
+        help="The environment variable with this server's key. Default: none but for OpenAI.",
+    ),
 ]
 RequestOptions = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="A further field of each request, like repetition_penalty=1.2.")
@@ -74,13 +83,19 @@ JudgeMode = Annotated[
 ]
 JudgeMaxTokens = Annotated[int | None, Option(help="The longest written verdict. Default: 512.")]
 Rubric = Annotated[str | None, Option(help="reference (the default), which marks the gold; blind; or a text file.")]
+AuditQuestions = Annotated[int | None, Option(help="Questions in the judge's audit, up to 120. Default: 60.")]
 Tau = Annotated[float | None, Option(help="The scale of LNRS's length factor, in tokens. Default: 100.")]
 LengthTokenizer = Annotated[
     str | None,
     Option(metavar="NAME", help="Whose tokenizer counts lengths, or words. Default: the first local model, else gpt2."),
 ]
 HideTexts = Annotated[
-    bool | None, Option("--hide-texts/--show-texts", help="Keep the texts off the page and the tables.")
+    bool | None,
+    Option(
+        "--hide-texts/--show-texts",
+        help="Keep texts and images off the page and the tables, or show them. The run remembers the choice. "
+        "Default: hide those of sets with no open licence.",
+    ),
 ]
 Trains = Annotated[
     list[str] | None,
@@ -117,7 +132,15 @@ Quantize = Annotated[str | None, Option(help="8bit or 4bit weights, through bits
 DeviceMap = Annotated[str | None, Option(help="Spread one model over the GPUs: auto, balanced or sequential.")]
 TrustRemoteCode = Annotated[bool | None, Option("--trust-remote-code", help="Run the model repository's own code.")]
 
-RUN = {"out": Out, "config": Config, "dry_run": DryRun, "limit": Limit, "device": Device, "dtype": Dtype}
+RUN = {
+    "out": Out,
+    "config": Config,
+    "dry_run": DryRun,
+    "limit": Limit,
+    "device": Device,
+    "dtype": Dtype,
+    "hide_texts": HideTexts,
+}
 LOADING = {"quantize": Quantize, "device_map": DeviceMap, "trust_remote_code": TrustRemoteCode}
 PROMPTS = {
     "sample_seed": SampleSeed,
@@ -167,5 +190,5 @@ JUDGING = {
     "judge_api_key_env": KeyVariable,
     "judge_request_option": RequestOptions,
 }
-SCORES = {"tau": Tau, "length_tokenizer": LengthTokenizer, "hide_texts": HideTexts}
+SCORES = {"tau": Tau, "length_tokenizer": LengthTokenizer, "audit_questions": AuditQuestions}
 CONNECTION = {"concurrency": Concurrency, "max_retries": MaxRetries}

@@ -1,7 +1,7 @@
 """All that a page needs beside the tables and run.json, in a form that can be stored."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pragmaprobe.reports.audit_page import audit_page
@@ -12,7 +12,7 @@ from pragmaprobe.reports.evaluate_page import evaluate_page
 from pragmaprobe.reports.human_page import human_page
 from pragmaprobe.reports.intervene_page import intervene_page
 from pragmaprobe.reports.lnrs_page import lnrs_page
-from pragmaprobe.reports.page import Page
+from pragmaprobe.reports.page import Page, Section
 from pragmaprobe.reports.probe_page import probe_page
 from pragmaprobe.reports.prompting_page import prompting_page
 from pragmaprobe.reports.refgame_page import refgame_page
@@ -35,6 +35,11 @@ _PAGES: dict[str, Callable[..., Page]] = {
     "tune": tune_page,
     "tuning-study": tuning_page,
 }
+STUDIES = tuple(_PAGES)
+_HIDDEN = (
+    "Texts and images, and the replies that may quote them, are left off this page and the tables: for a set with no "
+    "open licence, or by --hide-texts. The study's command with --show-texts shows them."
+)
 
 
 @dataclass(frozen=True)
@@ -45,4 +50,7 @@ class Draft:
     """Further arguments of the study's page. They are stored, so their names are part of the run format."""
 
     def page(self, tables: Tables, record: Mapping[str, Any] | None) -> Page:
-        return _PAGES[self.study](tables=tables, finding=self.finding, record=record, **self.facts)
+        page = _PAGES[self.study](tables=tables, finding=self.finding, record=record, **self.facts)
+        if record and record.get("texts_hidden"):
+            return replace(page, sections=[*page.sections, Section("Hidden texts", points=[_HIDDEN])])
+        return page

@@ -4,14 +4,16 @@ import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.arms.answering import depth_rows, judging_workload
 from pragmaprobe.experiments.arms.bases import load_base
 from pragmaprobe.experiments.arms.bench import Bench
 from pragmaprobe.experiments.arms.design import Condition, Data, design, workload
 from pragmaprobe.experiments.arms.habits import habits
+from pragmaprobe.experiments.arms.records import UNTUNED
 from pragmaprobe.experiments.arms.settings import SweepSettings
 from pragmaprobe.experiments.arms.sweep import Sweep
-from pragmaprobe.experiments.arms.tables import build_tables, stimulus_tables
+from pragmaprobe.experiments.arms.tables import Part, build_tables, stimulus_tables
 from pragmaprobe.experiments.judging.finding import judged_finding
 from pragmaprobe.experiments.judging.free_answers import held_answers, judge_answers
 from pragmaprobe.experiments.judging.lengths import choose_length
@@ -60,9 +62,12 @@ class Procedure:
             | {"stimuli": data.materials.describe()},
             template_date=TEMPLATE_DATE.date().isoformat(),
         )
+        release_untried_recipes(run)
         for method in dict.fromkeys(arm.method for condition in self.conditions for arm in condition.arms):
             run.claim_entry("recipes", method, settings.described())
         if settings.answers_freely:
+            if not held_answers(run):
+                run.release("max_new_tokens")
             run.claim(max_new_tokens=settings.max_new_tokens)
         for judge in self.judges:
             judge.claim(run)
@@ -74,7 +79,8 @@ class Procedure:
             length = choose_length(run, settings.length_tokenizer, outlines, settings.trust_remote_code)
         # The audit goes first, so that a judge that cannot be reached shows before the tuning.
         judge_answers(run, self.judges)
-        with Progress(sum(each.condition.subject.parameters * each.tokens_left() for each in sweeps)) as progress:
+        work = sum(each.condition.subject.parameters * each.tokens_left() for each in sweeps)
+        with Progress(work or 1) as progress:
             for name in self.sources:
                 self._measure_model(run, name, [each for each in sweeps if each.condition.model == name], progress)
                 # The last trainer holds the model in a reference cycle, and the next model needs the room.
@@ -82,6 +88,7 @@ class Procedure:
         judge_answers(run, self.judges)
 
         parts = [part for part in run.parts() if not {"kind", "stage"} & set(part["key"])]
+        _require_bases(parts)
         tables = build_tables(parts, self.data.tests, varied) | stimulus_tables(parts) | {"data": self.data.counts}
         if held_answers(run):
             tables |= judged_tables(run, settings, length)
@@ -102,6 +109,24 @@ class Procedure:
         base = load_base(run, name, self.sources[name], self.settings)
         for sweep in sweeps:
             sweep.carry_out(Bench(sweep.condition, self.data.materials.design, base, progress))
+
+
+def _require_bases(parts: Sequence[Part]) -> None:
+    """This command has measured its own bases, so a missing one is that of an earlier command's arms."""
+    conditions = [((part["key"]["model"], part["key"]["prompt_format"]), "arm" in part) for part in parts]
+    for (model, prompt_format), _ in conditions:
+        if ((model, prompt_format), False) not in conditions:
+            raise PragmaprobeError(
+                f"The run has arms of {model} ({prompt_format}), and lacks their base's part. Run the command with "
+                f"--model {model} --prompt-format {prompt_format} to make it again."
+            )
+
+
+def release_untried_recipes(run: RunFolder) -> None:
+    """Until an arm has a result or a checkpoint, a command that failed can be mended, as with a smaller batch."""
+    has_arm = any(part["key"].get("layers", UNTUNED["layers"]) != UNTUNED["layers"] for part in run.parts())
+    if not has_arm and not run.holds_weights():
+        run.release("recipes")
 
 
 def in_full(finding: str, tables: Tables, run: RunFolder) -> str:

@@ -69,29 +69,39 @@ class Sweep:
         advance = bench.stage(f"tuning {arm}", self.condition.tuning_tokens(arm, self.settings.epochs))
         return Watch(advance, self.checkpoint(key), self.run.path / "logs" / _folder_name(key))
 
+    def unwatched_steps(self, arm: Arm) -> set[int]:
+        """The steps at which `watch` measures something that the run folder lacks."""
+        return set()
+
     def checkpoint(self, key: Key) -> Checkpoint:
         return Checkpoint(self.run.path / "checkpoints" / f"{_folder_name(key)}.safetensors")
 
     @cached_property
     def arms_left(self) -> list[Arm]:
-        def is_done(key: Key) -> bool:
+        def is_done(arm: Arm) -> bool:
+            key = self.condition.key(arm)
             unkept = self.settings.keep_weights and not self._is_kept(key)
-            return self.run.has_part(key) and not unkept and not self._missing(key)
+            return self.run.has_part(key) and not unkept and not self._missing(key) and not self.unwatched_steps(arm)
 
-        return [arm for arm in self.condition.arms if not is_done(self.condition.key(arm))]
+        return [arm for arm in self.condition.arms if not is_done(arm)]
 
     def tokens_left(self) -> float:
         condition, arms = self.condition, self.arms_left
         tokens = sum(each.tokens for arm in (None, *arms) for each in self._missing(condition.key(arm)))
         tokens += sum(condition.tuning_tokens(arm, self.settings.epochs) + condition.test_tokens for arm in arms)
-        return tokens + bool(arms) * (condition.test_tokens + sum(condition.train_tokens.values()))
+        if arms or not self.run.has_part(condition.key()):
+            tokens += condition.test_tokens
+        return tokens + bool(arms) * sum(condition.train_tokens.values())
 
     def carry_out(self, bench: Bench) -> None:
         self._measure_base(bench)
-        for arm in self.arms_left:
-            key = self.condition.key(arm)
-            self._follow_up(bench, key, self._tuned(bench, arm, key), str(arm))
-            say(f"Finished {arm}.")
+        left = self.arms_left
+        for arm in self.condition.arms:
+            # A finished arm, too, may lack a part of its search, or have kept its checkpoint through a kill.
+            key, recipe = self.condition.key(arm), self.recipe(bench, arm)
+            if arm in left:
+                self._follow_up(bench, key, self._tuned(bench, arm, key, recipe), str(arm))
+                say(f"Finished {arm}.")
             self.checkpoint(key).remove()
 
     def _measure_base(self, bench: Bench) -> None:
@@ -102,14 +112,16 @@ class Sweep:
             self.run.save_part(key, {"answers": answers, "tables": packed({"noise_floor": floor})})
         self._follow_up(bench, key, bench.base, "the base")
 
-    def _tuned(self, bench: Bench, arm: Arm, key: Key) -> Model:
-        if self.run.has_part(key):
+    def _tuned(self, bench: Bench, arm: Arm, key: Key, recipe: Recipe) -> Model:
+        if unwatched := self.unwatched_steps(arm):
+            if min(unwatched) <= len(self.checkpoint(key).curve()):
+                self.checkpoint(key).remove()
+        elif self.run.has_part(key):
             if self._is_kept(key):
                 return load_exact(self._weights(key), self.settings)
             if not self.checkpoint(key).curve():
                 say(f"Tuning {arm} again, as its weights were not kept; see --keep-weights.")
-        questions, recipe = self.condition.trains[arm.train], self.recipe(bench, arm)
-        reference = bench.references[arm.train]
+        questions, reference = self.condition.trains[arm.train], bench.references[arm.train]
         lesson = Lesson(questions.questions, reference.logprobs, arm.objective, recipe, arm.seed, reference.frozen)
         tuned = train(bench.base, arm.scope, lesson, self.settings, self.watch(bench, arm, key))
         facts = arm_facts(self.condition.outline, arm, questions, recipe)

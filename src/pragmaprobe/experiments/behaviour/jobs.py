@@ -10,12 +10,14 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.experiments.behaviour.participants import Cost, Local, Participant, Present, Remote
+from pragmaprobe.experiments.behaviour.refusals import may_hold_failures, without_refusals
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import gathered, packed, unpacked
 from pragmaprobe.models.prompts import PromptFormat
 from pragmaprobe.models.replies import Reply, ReplyStore, Sampling
 from pragmaprobe.progress import Advance, Progress
 from pragmaprobe.reports.run_folder import RunFolder
+from pragmaprobe.storage import digest
 
 _SECTIONS = {"judge": "judges", "model": "models", "dataset": "data", "method": "methods"}
 
@@ -26,6 +28,8 @@ class Job:
     key: Mapping[str, Any]
     cost: Cost
     do: Callable[[Present, ReplyStore, Advance], Tables]
+    outdated: Callable[[Tables], bool] | None = None
+    """Given the tables of the job's stored part, whether it must be done again. The part stays until then."""
 
     @property
     def work(self) -> float:
@@ -47,9 +51,10 @@ def reply_job(
 ) -> Job:
     def do(present: Present, store: ReplyStore, advance: Advance) -> Tables:
         replies = present.respondents[prompt_format].replies(texts, sampling, store, advance)
-        return read(replies) | {"sampling": applied_settings(replies)}
+        return without_refusals(read(replies), replies, participant.name) | {"sampling": applied_settings(replies)}
 
-    return Job(participant, key, participant.cost(prompt_format, texts, sampling.max_new_tokens), do)
+    outdated = may_hold_failures if isinstance(participant, Remote) else None
+    return Job(participant, key, participant.cost(prompt_format, texts, sampling.max_new_tokens), do, outdated)
 
 
 def applied_settings(replies: Sequence[Reply]) -> pd.DataFrame:
@@ -68,7 +73,14 @@ def workload(jobs: Sequence[Job]) -> pd.DataFrame:
 
 def carry_out(run: RunFolder, jobs: Sequence[Job], section: str = "models") -> None:
     """One model is in memory at a time."""
-    left = [job for job in jobs if not run.has_part(job.key)]
+    held = {digest(part["key"]): part for part in run.parts()} if any(job.outdated for job in jobs) else {}
+
+    def is_left(job: Job) -> bool:
+        if not run.has_part(job.key):
+            return True
+        return job.outdated is not None and job.outdated(unpacked(held[digest(job.key)]["tables"]))
+
+    left = list(filter(is_left, jobs))
     with Progress(sum(job.work for job in left)) as progress:
         for participant in dict.fromkeys(job.participant for job in jobs):
             present = participant.arrive(run, section)

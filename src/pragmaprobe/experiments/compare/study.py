@@ -16,6 +16,7 @@ from pragmaprobe.experiments.stimulus_study.conditions import condition_names
 from pragmaprobe.experiments.stimulus_study.plan import make_plan
 from pragmaprobe.experiments.stimulus_study.session import open_session
 from pragmaprobe.experiments.stimulus_study.settings import SMALL_PAIR, StimulusSettings
+from pragmaprobe.reports.run_folder import earlier_record
 
 
 class Settings(StimulusSettings):
@@ -29,6 +30,8 @@ def compare(model: Models = None, *, config: Path | str | None = None, **options
     """Run or resume the study. The first model is the base. Options are the command's flags, with `_` for `-`."""
     given = by_name(model)
     settings = Settings.gather(config, {"model": list(given) or None, **options})
+    if settings.dtype == "auto":
+        settings = settings.model_copy(update={"dtype": _exact_dtype(settings.out.expanduser())})
     base, *others = settings.model
     if not others:
         raise PragmaprobeError(f"There is nothing to compare with {base}; add another --model after it.")
@@ -41,3 +44,8 @@ def compare(model: Models = None, *, config: Path | str | None = None, **options
         session.measure_models(measure, paired=True, with_floor=True)
         tables = session.tables() | {"data": plan.materials.counts}
         return publish(session.run, *present(tables, plan.materials.design, base, settings.condition, session.notes()))
+
+
+def _exact_dtype(out: Path) -> str:
+    """bfloat16 would round a checkpoint that differs little from its base back to it. A resumed run keeps its own."""
+    return next((model["dtype"] for model in earlier_record(out).get("models", {}).values()), "float32")

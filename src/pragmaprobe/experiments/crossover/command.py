@@ -14,7 +14,6 @@ def command(
     prompt_format: Annotated[
         list[str] | None, Option(help="chat, raw or bare. Repeatable. Default: all three.")
     ] = None,
-    hide_texts: flags.HideTexts = None,
     seed: flags.AnalysisSeeds = None,
     final_norm: flags.FinalNorm = None,
     **shared: object,

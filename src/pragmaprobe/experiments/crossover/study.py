@@ -20,7 +20,6 @@ from pragmaprobe.experiments.stimulus_study.subjects import FORMATS
 
 class Settings(StimulusSettings):
     model: Repeatable[Name] = Field(SMALL_PAIR, min_length=1)
-    hide_texts: bool = False
     out: Path = Path("runs/crossover")
 
 
@@ -41,7 +40,7 @@ def crossover(model: Models = None, *, config: Path | str | None = None, **optio
             session.tables() | {"data": plan.materials.counts},
             plan.materials.design,
             [stimulus.item for stimulus in stimuli.stimuli],
-            None if settings.hide_texts else stimuli.texts,
+            stimuli.texts,
             session.notes(),
         )
         return publish(session.run, tables, draft)

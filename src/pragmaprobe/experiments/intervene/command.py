@@ -29,7 +29,7 @@ def command(
         list[str] | None, Option(help="A layer (12) or a range (9-12). Repeatable. Default: four, evenly spaced.")
     ] = None,
     pairs: Annotated[int | None, Option(help="At most this many held-out pairs are edited. Default: 12.")] = None,
-    shuffles: Annotated[int | None, Option(help="Controls with shuffled labels. Default: 5.")] = None,
+    shuffles: Annotated[int | None, Option(help="Controls with shuffled labels. Default: 20.")] = None,
     strength: Annotated[
         list[float] | None, Option(help="In units of the layer's spread. Repeatable. Default: -1, -0.5, 0.5, 1.")
     ] = None,

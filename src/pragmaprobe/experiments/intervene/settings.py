@@ -39,6 +39,8 @@ class Layers:
 
 
 class Settings(StimulusOptions, StudySettings):
+    inherited = ("shuffles",)
+
     prompt_format: Repeatable[Literal["chat", "raw"]] = Field([])
     test: Repeatable[Name] = Field(["scenarios"], min_length=1)
     train: Name | None = None
@@ -46,7 +48,7 @@ class Settings(StimulusOptions, StudySettings):
     direction: Repeatable[Source] = Field(["pairs"], min_length=1)
     layers: Repeatable[Name] = Field([])
     pairs: int = Field(12, ge=2)
-    shuffles: int = Field(5, ge=2, le=100)
+    shuffles: int = Field(20, ge=2, le=100)
     strength: Annotated[Repeatable[float], AfterValidator(_moving)] = Field([-1.0, -0.5, 0.5, 1.0])
     sample_answers: int = Field(3, ge=0)
     max_new_tokens: int = Field(32, ge=1)
@@ -78,6 +80,7 @@ class Settings(StimulusOptions, StudySettings):
     def fixed(self) -> dict[str, object]:
         """The options that all of a run's parts share. The data's hashes stand for the data options."""
         free = {"model", "prompt_format", "seed", "method", "direction", "tuned", "depth_run", "out", "dry_run"}
+        free |= {"hide_texts"}
         return self.model_dump(mode="json", exclude={*free, "test", "train", "stimuli", "data_dir", *self.loading})
 
     def layers_of(self, model: Model) -> Layers:

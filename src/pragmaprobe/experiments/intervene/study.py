@@ -13,11 +13,10 @@ from pragmaprobe.experiments.intervene.plan import jobs_for, methods_for
 from pragmaprobe.experiments.intervene.settings import Settings
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.run_folder import open_run
 
 
 @launched
@@ -43,7 +42,7 @@ def intervene(
         counts = pd.DataFrame(pairs.counts(settings.pairs) for pairs in sets)
         return Result({"data": counts, "workload": work.rename(columns={"prompt_tokens": "estimated_tokens"})})
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         date = TEMPLATE_DATE.date().isoformat()
         run.claim(study="intervene", settings=settings.fixed(), stimuli=sentences.facts, template_date=date)
         for pairs in sets:

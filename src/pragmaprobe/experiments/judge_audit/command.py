@@ -12,6 +12,7 @@ from pragmaprobe.experiments.commands import also, run_study
 def command(
     seed: Annotated[list[int] | None, Option(help="The seed that draws the questions. Repeatable. Default: 0.")] = None,
     limit: Annotated[int | None, Option(help="The number of questions, up to 120. Default: 60.")] = None,
+    template_option: flags.TemplateOptions = None,
     **shared: object,
 ) -> None:
     """Test whether a judge can tell a paraphrase of the gold from a distractor, and what else moves its scores."""

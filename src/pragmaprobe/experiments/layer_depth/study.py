@@ -10,10 +10,9 @@ from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.layer_depth.finding import finding
 from pragmaprobe.experiments.layer_depth.settings import Settings
 from pragmaprobe.experiments.model_names import Models, by_name
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.run_folder import open_run
 
 
 @launched
@@ -28,7 +27,7 @@ def layer_depth(model: Models = None, *, config: Path | str | None = None, **opt
     if settings.dry_run:
         return Result(procedure.dry_run())
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         procedure.claim(run, "layer-depth")
         sweeps = [Sweep(run, settings, procedure.data, condition) for condition in procedure.conditions]
         tables = procedure.carry_out(run, sweeps, varied="layers")

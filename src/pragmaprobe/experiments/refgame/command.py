@@ -45,9 +45,6 @@ def command(
     recompute_features: Annotated[
         bool | None, Option("--recompute-features", help="Run the image encoder in every pass, and store nothing.")
     ] = None,
-    hide_texts: Annotated[
-        bool | None, Option("--hide-texts/--show-texts", help="Keep captions and images off the page and the tables.")
-    ] = None,
     seed: flags.Seeds = None,
     prompt_format: Annotated[list[str] | None, Option(help="Only chat can show an image.")] = None,
     max_length: Annotated[

@@ -50,6 +50,9 @@ class Match:
         with Progress(sum(cost for _, cost, _ in steps) or 1) as progress:
             for name, cost, work in steps:
                 work(progress.stage(name, cost))
+        # A kill can come between an arm's part and the removal of its checkpoint.
+        for arm in self.plan.arms:
+            self._checkpoint(arm).remove()
 
     def _steps_left(self) -> Iterator[Step]:
         settings, costs, materials = self.plan.settings, self.plan.costs, self.plan.materials
@@ -84,7 +87,7 @@ class Match:
             raise PragmaprobeError(f"{self.plan.listeners[0]} prefers no caption to another; use another --listener.")
         cut = sum(hearing.listener.cuts(caption) for image in hearing.images for caption in image.captions)
         self.run.save_part({"stage": "pairs"}, {"pairs": list(map(asdict, pairs)), "captions_cut": cut})
-        self.run.write_table("pairs", pairs_table(self.run.parts(), settings.hide_texts))
+        self.run.write_table("pairs", pairs_table(self.run.parts(), hide_texts=False))
         say(f"The {len(pairs)} pairs are in {self.run.path / 'tables' / 'pairs.csv'}.")
 
     def _prepare(self, advance: Advance) -> None:
@@ -122,7 +125,7 @@ class Match:
 
     def _tune(self, arm: Arm, advance: Advance) -> None:
         settings, base, name = self.plan.settings, self.viewer.model, _folder_name(arm)
-        checkpoint = Checkpoint(self.run.path / "checkpoints" / f"{name}.safetensors")
+        checkpoint = self._checkpoint(arm)
         lesson = Lesson(self._pairs.questions, self._reference, arm.objective, settings, arm.seed)
         watch = Watch(lambda share: advance(0.8 * share), checkpoint, self.run.path / "logs" / name)
         tuned, facts = train(base, arm.scope, lesson, settings, watch), arm_facts(base, arm, self._pairs, settings)
@@ -198,6 +201,9 @@ class Match:
     @cached_property
     def _hearings(self) -> dict[str, Hearing]:
         return {name: Hearing(listener, self.plan.materials.test.images) for name, listener in self.listeners.items()}
+
+    def _checkpoint(self, arm: Arm) -> Checkpoint:
+        return Checkpoint(self.run.path / "checkpoints" / f"{_folder_name(arm)}.safetensors")
 
     def _weights(self, arm: Arm) -> Path:
         return self.run.path / "weights" / _folder_name(arm)

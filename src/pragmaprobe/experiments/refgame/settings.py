@@ -30,5 +30,4 @@ class Settings(TrainingSettings):
     temperature: float = Field(1.0, gt=0)
     keep_weights: bool = False
     recompute_features: bool = False
-    hide_texts: bool = False
     out: Path = Path("runs/refgame")

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from pragmaprobe.experiments.arms.bases import load_base
+from pragmaprobe.experiments.arms.procedure import release_untried_recipes
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_model
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.refgame.finding import finding, role
 from pragmaprobe.experiments.refgame.match import Match
 from pragmaprobe.experiments.refgame.materials import load_materials
@@ -23,7 +24,6 @@ from pragmaprobe.refgame.likelihood_listener import LikelihoodListener
 from pragmaprobe.refgame.listener import ExactListener, Listener
 from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.refgame_gallery import thumbnails
-from pragmaprobe.reports.run_folder import open_run
 
 
 @launched
@@ -41,11 +41,12 @@ def refgame_study(model: Models = None, *, config: Path | str | None = None, **o
     if settings.dry_run:
         return Result({"data": materials.counts, "workload": plan.workload()})
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         fixed = settings.fixed("instruction", "max_new_tokens", "samples", "temperature") | {"pool": materials.pool}
         run.claim(study="refgame", settings=fixed, data=materials.describe())
         # Until it has chosen the pairs, a listener that fails can give way to another.
-        (run.claim if run.has_part({"stage": "pairs"}) else run.note)(pairs_chosen_by=plan.listeners[0])
+        (run.claim if run.parts() else run.note)(pairs_chosen_by=plan.listeners[0])
+        release_untried_recipes(run)
         for arm in plan.arms:
             run.claim_entry("recipes", arm.method, settings.described())
         viewer = viewer_of(load_base(run, name, given.get(name, name), settings), settings, speaking=True)
@@ -55,7 +56,7 @@ def refgame_study(model: Models = None, *, config: Path | str | None = None, **o
         Match(run, plan, viewer, listeners).play()
 
         parts, absolute = run.parts(), {each: listener.absolute for each, listener in listeners.items()}
-        tables = game_tables(parts, [image.item for image in materials.test.images], absolute, settings.hide_texts)
+        tables = game_tables(parts, [image.item for image in materials.test.images], absolute, hide_texts=False)
         [pairs] = parts_of(parts, "pairs")
         tables["data"] = materials.counts.assign(
             no_preference=[len(materials.train) - len(pairs["pairs"]), 0],
@@ -63,7 +64,7 @@ def refgame_study(model: Models = None, *, config: Path | str | None = None, **o
         )
         facts = {
             "roles": {each: role(each, run.record) for each in listeners},
-            "thumbnails": {} if settings.hide_texts else thumbnails(tables, materials.test.images),
+            "thumbnails": thumbnails(tables, materials.test.images),
         }
         return publish(run, tables, Draft("refgame", finding(tables, run.record), facts))
 

@@ -1,6 +1,5 @@
 """The options of the studies that read stimuli."""
 
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -21,7 +20,6 @@ class StimulusOptions(BaseModel):
 class StimulusSettings(StimulusOptions, StudySettings):
     prompt_format: Repeatable[Literal["chat", "raw", "bare"]] = Field([])
     final_norm: bool = False
-    out: Path
 
     def fixed(self) -> dict[str, object]:
         """The options that all of a run's parts share. Models, formats and seeds can be added later."""

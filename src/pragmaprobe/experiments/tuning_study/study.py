@@ -11,14 +11,14 @@ from pragmaprobe.experiments.arms.design import load_data
 from pragmaprobe.experiments.arms.procedure import Procedure, in_full
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.tuning_study.finding import finding
 from pragmaprobe.experiments.tuning_study.settings import Settings
 from pragmaprobe.experiments.tuning_study.sweep import TuningSweep
 from pragmaprobe.experiments.tuning_study.tables import own_tables
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.run_folder import RunFolder, open_run
+from pragmaprobe.reports.run_folder import RunFolder
 
 
 @launched
@@ -44,7 +44,7 @@ def tuning_study(model: Models = None, *, config: Path | str | None = None, **op
         }
         return Result(procedure.dry_run() | {name: table for name, table in more.items() if len(table)})
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         procedure.claim(run, "tuning-study", "search_limit", "checks")
         for name, facts in described.items():
             run.claim_entry("retention", name, facts)

@@ -1,0 +1,18 @@
+"""The published sets whose texts and images may not be passed on."""
+
+import re
+from pathlib import PurePath
+
+CLOSED = ("coco", "direct", "pragmega", "pragmega_no_story", "pub", "swda", "switchboard")
+"""No open licence is known to cover all their content. PUB adapts other sets, which have their own terms."""
+HIDDEN = "[hidden]"
+"""Stands for a closed set's text in a table that also has an open set's."""
+WITH_TEXTS = "parts/with-texts"
+"""Where a run folder keeps the tables whose texts it hides, whole."""
+_COCO_FILE = re.compile(r"captions_(train|val)20\d\d\.json|dataset_coco\.json")
+
+
+def is_closed(source: str) -> bool:
+    """Takes a set as a study names it: `NAME`, `NAME:SPLIT` or a file. Other files are the user's own."""
+    name = source.lower()
+    return name.partition(":")[0] in CLOSED or bool(_COCO_FILE.match(PurePath(name).name))

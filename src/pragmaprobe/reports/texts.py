@@ -1,0 +1,84 @@
+"""Keep the texts of sets with no open licence, and the replies that may quote them, off the page and the tables."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pragmaprobe.data.licences import HIDDEN, is_closed
+
+_TEXTS = {
+    "audit_verdicts": ("reason",),
+    "captions": ("caption",),
+    "free_answers": ("question", "gold", "answer"),
+    "key": ("question", "answer"),
+    "pairs": ("chosen", "rejected"),
+    "replies": ("reply",),
+    "sample_answers": ("question", "answer"),
+    "verdicts": ("reason",),
+}
+"""Every column that can hold a set's words, by table."""
+_OWN_TEXTS = "audit_verdicts"
+"""The audit is on the bundled scenarios."""
+_NOTHING_BUT_TEXTS = "sample_answers"
+_WITHOUT_TEXTS: dict[str, Any] = {"texts": None, "thumbnails": {}}
+"""The pages' arguments that hold sentences or images."""
+
+
+@dataclass(frozen=True)
+class Hiding:
+    """What a run keeps to itself: by the user's choice all or nothing, and else the sets with no open licence."""
+
+    choice: bool | None
+    closed: frozenset[str]
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> "Hiding":
+        # Version 0.1.0 wrote `hide_texts: false` where nobody had chosen, so only its `true` counts.
+        choices: dict[str | None, bool] = {"hidden": True, "shown": False}
+        choice = choices.get(record.get("texts"), record.get("hide_texts") or None)
+        return cls(choice, frozenset(_closed_sets(record.get("data"))))
+
+    def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        """The table itself if it has nothing to hide. Beside an open set's rows, a closed one's are marked."""
+        columns = [column for column in _TEXTS.get(name, ()) if column in table]
+        if not columns or self.choice is False:
+            return table
+        if self.choice or "dataset" not in table:
+            hides = self.choice or (self.closed and name != _OWN_TEXTS)
+            return table.drop(columns=columns) if hides else table
+        closed = table["dataset"].map(lambda own: own in self.closed or is_closed(own)).astype(bool)
+        if not (table.loc[closed, columns] != HIDDEN).any(axis=None):
+            return table
+        if closed.all():
+            return table.drop(columns=columns)
+        return table.assign(**{column: table[column].mask(closed, HIDDEN) for column in columns})
+
+    def tables(self, tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+        shown = {name: self.table(name, table) for name, table in tables.items()}
+        if _NOTHING_BUT_TEXTS in shown and "answer" not in shown[_NOTHING_BUT_TEXTS]:
+            del shown[_NOTHING_BUT_TEXTS]
+        return shown
+
+    def facts(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        hides = bool(self.closed) if self.choice is None else self.choice
+        return {name: _WITHOUT_TEXTS.get(name, value) if hides else value for name, value in facts.items()}
+
+
+def lacks_texts(facts: Mapping[str, Any]) -> bool:
+    """Whether a page's stored arguments are those of a run that hid its texts."""
+    return any(name in facts and facts[name] == empty for name, empty in _WITHOUT_TEXTS.items())
+
+
+def _closed_sets(data: Any) -> Iterator[str]:
+    """From run.json's `data`, however a study nests it. A reply can also quote the solved examples before it."""
+    if not isinstance(data, dict):
+        return
+    names = [
+        own["name"] for own in (data, data.get("examples")) if isinstance(own, dict) and "hash" in own and "name" in own
+    ]
+    if any(map(is_closed, names)):
+        yield names[0]
+    for inner in data.values():
+        yield from _closed_sets(inner)
