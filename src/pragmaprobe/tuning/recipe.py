@@ -13,17 +13,18 @@ Objective = Literal[
 
 
 class Recipe(BaseModel):
-    """What decides the weights. The defaults suit small models; docs/results.md says how they were chosen."""
+    """What decides the weights. docs/tune.md gives the defaults' sources."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     named: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {"learning_rate": 5e-7, "batch_size": 64, "warmup_steps": 150, "optimizer": "rmsprop"}
-        | {"max_grad_norm": 10.0, "max_prompt_length": 256},
+        | {"max_grad_norm": 10.0, "max_length": 512, "max_prompt_length": 256},
     }
 
     recipe: Literal["small", "paper"] = "small"
     """Supplies the settings that are not given. `paper` is that of Wu et al. for 7B models."""
     learning_rate: float = Field(default=1e-4, gt=0)
+    """Where none is given, a study puts that of `rates.default_rate` here."""
     batch_size: int = Field(default=8, ge=1)
     """Questions per step, over all processes."""
     epochs: int = Field(default=1, ge=1)
@@ -37,8 +38,8 @@ class Recipe(BaseModel):
     """After the warm-up, the rate holds, or falls towards 0."""
     optimizer: Literal["adamw", "rmsprop"] = "adamw"
     max_grad_norm: float = Field(default=1.0, gt=0)
-    max_length: int = Field(default=512, ge=2)
-    """Training questions with more tokens than this, prompt and longest option together, are dropped and counted."""
+    max_length: int | None = Field(default=None, ge=2)
+    """Questions with more tokens than this or the model's context, with their longest option, are dropped."""
     max_prompt_length: int | None = Field(default=None, ge=1)
     lora_alpha: float | None = Field(default=None, gt=0)
     """None means twice the rank."""

@@ -1,10 +1,10 @@
-"""Tune a fork of a model: record each step, stop at a loss that is not finite, and keep a checkpoint."""
+"""Tune a fork of a model: record each step, stop if it diverges, and keep a checkpoint."""
 
 import gc
 import math
 import tempfile
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +21,12 @@ from pragmaprobe.processes import team
 from pragmaprobe.progress import Advance, ignore
 from pragmaprobe.tuning.arms import Scope, fork, trainable
 from pragmaprobe.tuning.checkpoints import Checkpoint, whole
+from pragmaprobe.tuning.divergence import Diverged, loss_change
 from pragmaprobe.tuning.passes import passes_per_process
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
 from pragmaprobe.tuning.trainer import Lesson, PackedTrainer
 
 _SMOOTHED = ("aot", "aot_unpaired", "exo_pair", "robust", "udpo")
-
-
-class Diverged(PragmaprobeError):
-    """The loss or its gradient is not finite."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,8 @@ class Step:
     """Against the base. DPO can lower it while the margin grows."""
     grad_norm: float
     learning_rate: float
+    loss_change_after: float = math.nan
+    """For the last step alone: the finished model's loss on this batch, minus the base's."""
 
 
 @dataclass(frozen=True)
@@ -113,17 +112,35 @@ def _train(base: Model, scope: Scope, lesson: Lesson, resources: Resources, watc
         with tempfile.TemporaryDirectory() as scratch:
             folder = watch.logs if watch.logs and resources.report_to else Path(scratch)
             trainer = PackedTrainer(arm, lesson, resources, folder, len(curve), scope.blocks(base).first - 1)
-            trainer.add_callback(_Recorder(arm, as_it_is, curve, resources.checkpoint_steps, watch))
+            trainer.add_callback(_Recorder(arm, lesson, as_it_is, curve, resources.checkpoint_steps, watch))
             trainer.train()
             trainer.optimizer.state.clear()
     tuned = as_it_is()
     tuned.network.eval()
+    if math.isnan(curve[-1].loss_change_after):
+        # A finished checkpoint in format 1 can hold weights that were never checked.
+        curve[-1] = replace(curve[-1], loss_change_after=_checked(tuned, lesson, lesson.steps, None))
     return Tuned(tuned, curve)
+
+
+def _checked(model: Model, lesson: Lesson, step: int, checkpoint: Checkpoint | None) -> float:
+    try:
+        return loss_change(model, lesson, step)
+    except Diverged as fault:
+        raise _diverged(model, f"{fault} after step {step} of {lesson.steps}", checkpoint) from fault
+
+
+def _diverged(arm: Model, cause: str, checkpoint: Checkpoint | None) -> Diverged:
+    kept = ""
+    if checkpoint and (saved := len(checkpoint.curve())):
+        kept = f"The checkpoint of step {saved} is kept in {checkpoint.path}. "
+    return Diverged(f"{arm.name}: training diverged, as {cause}. {kept}Try a lower --learning-rate, with a new --out.")
 
 
 @dataclass
 class _Recorder(TrainerCallback):
     arm: Model
+    lesson: Lesson
     as_it_is: Callable[[], Model]
     curve: list[Step]
     checkpoint_steps: int
@@ -140,16 +157,18 @@ class _Recorder(TrainerCallback):
             return
         step, watch = state.global_step, self.watch
         if not (math.isfinite(logs["loss"]) and math.isfinite(logs["grad_norm"])):
-            kept = ""
-            if watch.checkpoint and (saved := len(watch.checkpoint.curve())):
-                kept = f"The checkpoint of step {saved} is kept in {watch.checkpoint.path}. "
-            raise Diverged(
-                f"{self.arm.name}: the loss or its gradient is not finite at step {step} of {state.max_steps}. "
-                f"{kept}Try a lower --learning-rate, with a new --out."
-            )
+            cause = f"the loss or its gradient is not finite at step {step} of {state.max_steps}"
+            raise _diverged(self.arm, cause, watch.checkpoint)
         self.curve.append(Step(step, *(logs.get(each.name, math.nan) for each in fields(Step)[1:])))
-        if step in watch.measured_steps:
-            watch.measure(step, self.as_it_is())
-        if watch.checkpoint and (step % self.checkpoint_steps == 0 or step == state.max_steps):
-            watch.checkpoint.save(optimizer, trainable(self.arm), [asdict(each) for each in self.curve])
+        last = step == state.max_steps
+        checkpoint = watch.checkpoint if last or step % self.checkpoint_steps == 0 else None
+        if last or checkpoint or step in watch.measured_steps:
+            model = self.as_it_is()
+            change = _checked(model, self.lesson, step, watch.checkpoint)
+            if last:
+                self.curve[-1] = replace(self.curve[-1], loss_change_after=change)
+            if step in watch.measured_steps:
+                watch.measure(step, model)
+        if checkpoint:
+            checkpoint.save(optimizer, trainable(self.arm), [asdict(each) for each in self.curve])
         watch.advance(step / state.max_steps)

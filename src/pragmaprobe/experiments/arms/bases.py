@@ -1,17 +1,21 @@
 """The model that arms are tuned from: first in outline, to refuse bad input, and then with its weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.arms.settings import TrainingSettings
 from pragmaprobe.experiments.provenance import describe_model, note_environment
+from pragmaprobe.experiments.sentences import listed
+from pragmaprobe.experiments.training_questions import training_hashes
 from pragmaprobe.models.devices import pick_device, pick_dtype
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.placement import Placement
 from pragmaprobe.models.prompts import Prompter, PromptFormat
+from pragmaprobe.progress import say
 from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.tuning.arms import Scope, require_tunable, tunable
 from pragmaprobe.tuning.export import base_source
@@ -52,11 +56,18 @@ def prompters(outline: Model, settings: TrainingSettings) -> list[Prompter]:
 
 
 def prepared(outline: Model, prompter: Prompter, questions: QuestionSet, settings: TrainingSettings) -> Preferences:
-    return preferences(prompter, questions, longest_example(outline, settings), settings.max_prompt_length)
+    """The tuned model will carry the hashes of these questions, and of those that its base was tuned on."""
+    pairs = preferences(prompter, questions, longest_example(outline, settings), settings.max_prompt_length)
+    if pairs.too_long:
+        say(f"Dropped as too long to train {outline.name} on: {pairs.too_long} questions of {questions.name}.")
+    inherited, lost = training_hashes(outline, [questions.name], settings.data_dir)
+    if lost:
+        say(f"{outline.name} was tuned on {listed(lost)}, which cannot be read from here, and so is not recorded.")
+    return replace(pairs, hashes=sorted(inherited.union(pairs.hashes)))
 
 
-def longest_example(outline: Model, settings: TrainingSettings) -> int:
-    return min(settings.max_length, outline.anatomy.context_length or settings.max_length)
+def longest_example(outline: Model, settings: TrainingSettings) -> int | None:
+    return min(filter(None, (settings.max_length, outline.anatomy.context_length)), default=None)
 
 
 def load_exact(source: ModelSource, settings: TrainingSettings) -> Model:

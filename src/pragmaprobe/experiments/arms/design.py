@@ -12,16 +12,20 @@ from pragmaprobe.data.catalogue import load_questions
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.arms.bases import outline_of, placement, prepared, prompters, require_keepable
+from pragmaprobe.experiments.arms.recipes import rates_of
 from pragmaprobe.experiments.arms.records import UNTUNED, Arm
 from pragmaprobe.experiments.arms.settings import SweepSettings
+from pragmaprobe.experiments.recorded import recorded
 from pragmaprobe.experiments.stimulus_study.materials import Materials, load_materials
 from pragmaprobe.experiments.stimulus_study.subjects import Subject, subject
+from pragmaprobe.experiments.training_questions import TrainingQuestions
 from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches, Prompter, PromptFormat
 from pragmaprobe.models.question_prompts import question_branches
 from pragmaprobe.models.scoring import as_items
+from pragmaprobe.models.templated import require_untemplated
 from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.tuning.footprint import footprint
 from pragmaprobe.tuning.preferences import Preferences
@@ -39,6 +43,8 @@ class Data:
     tests: list[QuestionSet]
     counts: pd.DataFrame
     materials: Materials
+    trained: TrainingQuestions
+    """What the models were tuned on before this run."""
 
 
 @dataclass(frozen=True)
@@ -85,33 +91,41 @@ class Condition:
         return epochs * self.train_tokens[arm.train] * 3 * above
 
 
-def load_data(settings: SweepSettings, dev_sources: Mapping[str, str | None] | None = None) -> Data:
+def load_data(
+    settings: SweepSettings,
+    dev_sources: Mapping[str, str | None] | None = None,
+    *,
+    given: Mapping[str, ModelSource] | None = None,
+) -> Data:
     """`dev_sources` names each training set's dev set; None holds a share of the training set out."""
+    outlines = {} if given is None else {name: outline_of(given.get(name, name), settings) for name in settings.model}
+    trained = TrainingQuestions.of(outlines, settings.test, settings.data_dir, settings.out)
     wholes = [load_questions(name, data_dir=settings.data_dir) for name in settings.test]
-    tests = [whole.sample(settings.limit, settings.sample_seed) for whole in wholes]
+    sampled = [trained.unseen(whole, settings.limit, settings.sample_seed) for whole in wholes]
+    tests = [each.questions for each in sampled]
     trains, devs, counts = [], {}, []
     for name in settings.train:
         whole = load_questions(name, split="train", data_dir=settings.data_dir)
         unseen = free = _without_tests(whole, wholes)
         if dev_sources:
             source = dev_sources[name]
-            given = (
-                load_questions(source, split="dev", data_dir=settings.data_dir)
-                if source
-                else _held_out(unseen, settings)
-            )
-            dev = _without_tests(given, wholes)
+            offered = load_questions(source, split="dev", data_dir=settings.data_dir) if source else unseen
+            untrained = _untrained_dev(offered, trained)
+            chosen = untrained if source else _held_out(untrained, settings)
+            dev, known = _without_tests(chosen, wholes), len(offered) - len(untrained) if source else 0
             devs[name], free = dev.sample(settings.limit, settings.sample_seed), unseen.without([dev])
             if not free.questions:
                 raise PragmaprobeError(f"Every question of {name} is also a dev question; give another --dev.")
-            counts.append(("dev", dev.name, len(given), len(given) - len(dev), len(devs[name])))
+            counts.append(("dev", dev.name, len(chosen) + known, len(chosen) - len(dev), known, len(devs[name])))
         trains.append(free.sample(settings.train_limit or settings.limit, settings.sample_seed))
-        counts.append(("train", name, len(whole), len(whole) - len(unseen), len(trains[-1])))
-    counts += [("test", test.name, len(whole), 0, len(test)) for whole, test in zip(wholes, tests, strict=True)]
+        counts.append(("train", name, len(whole), len(whole) - len(unseen), 0, len(trains[-1])))
+    for whole, own in zip(wholes, sampled, strict=True):
+        counts.append(("test", whole.name, len(whole), 0, own.left_out, len(own.questions)))
     materials = load_materials(settings, settings.limit, settings.sample_seed, settings.data_dir)
-    counts.append(("stimuli", materials.stimuli.name, materials.counts["available"].sum(), 0, len(materials.stimuli)))
-    table = pd.DataFrame(counts, columns=["role", "dataset", "available", "also_in_test", "used"])
-    return Data(trains, devs, tests, table, materials)
+    stimuli = materials.stimuli
+    counts.append(("stimuli", stimuli.name, materials.counts["available"].sum(), 0, 0, len(stimuli)))
+    table = pd.DataFrame(counts, columns=["role", "dataset", "available", "also_in_test", "trained_on", "used"])
+    return Data(trains, devs, tests, table, materials, trained)
 
 
 def design(settings: SweepSettings, sources: Mapping[str, ModelSource], data: Data) -> list[Condition]:
@@ -133,17 +147,22 @@ def design(settings: SweepSettings, sources: Mapping[str, ModelSource], data: Da
 
 
 def workload(settings: SweepSettings, conditions: Sequence[Condition]) -> pd.DataFrame:
-    rows = []
+    rows, record = [], recorded(settings.out)
     for condition in conditions:
         for arm in condition.arms:
             lesson = Lesson(condition.trains[arm.train].questions, [], arm.objective, settings, arm.seed)
             size = footprint(condition.outline, arm.scope, lesson, settings, placement(settings))
             kept = round(4 * size.trainable_parameters * settings.keep_weights / 1e9, 2)
-            rows.append(condition.key(arm) | asdict(size) | {"kept_gb": kept, "test_tokens": condition.test_tokens})
+            rates = rates_of(record, settings, condition.model, condition.outline, arm)
+            rate = {"learning_rate": rates[0]} if len(rates) == 1 else {}
+            rows.append(
+                condition.key(arm) | rate | asdict(size) | {"kept_gb": kept, "test_tokens": condition.test_tokens}
+            )
     return pd.DataFrame(rows)
 
 
 def asked(outline: Model, prompter: Prompter, questions: QuestionSet) -> list[Branches]:
+    require_untemplated(questions, prompter.frame)
     branches = [question_branches(prompter, question) for question in questions.questions]
     refuse_long_items(outline, as_items(branches))
     return branches
@@ -157,6 +176,15 @@ def _without_tests(questions: QuestionSet, tests: Sequence[QuestionSet]) -> Ques
     if not (unseen := questions.without(tests)).questions:
         raise PragmaprobeError(f"Every question of {questions.name} is also a test question; test on other questions.")
     return unseen
+
+
+def _untrained_dev(dev: QuestionSet, trained: TrainingQuestions) -> QuestionSet:
+    if not (untrained := trained.without(dev)).questions:
+        raise PragmaprobeError(
+            f"Every question of {dev.name} is a training question of the model, and cannot choose a rate. Give other "
+            "questions in --dev, or give --learning-rate."
+        )
+    return untrained
 
 
 def _held_out(train: QuestionSet, settings: SweepSettings) -> QuestionSet:

@@ -1,7 +1,7 @@
 """The test sets of a multiple-choice study, and the tables that its answers give."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -11,10 +11,14 @@ from pragmaprobe.data.catalogue import load_human_accuracy, load_listings, load_
 from pragmaprobe.data.questions import Listing, QuestionSet
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.accuracy import accuracy, order_sensitivity, reference_levels
+from pragmaprobe.experiments.behaviour.jobs import finished_tables
+from pragmaprobe.experiments.behaviour.participants import Local, Remote
 from pragmaprobe.experiments.behaviour.settings import BehaviourSettings
 from pragmaprobe.experiments.provenance import describe_data
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import packed
+from pragmaprobe.experiments.training_questions import TrainingQuestions, without_left_out
+from pragmaprobe.models.templated import require_untemplated
 from pragmaprobe.progress import say
 from pragmaprobe.reports.run_folder import RunFolder
 
@@ -25,31 +29,62 @@ CONDITION = ["model", "prompt_format", "dataset", "method", "seed"]
 class Exam:
     whole: QuestionSet
     questions: QuestionSet
+    """Those that are asked."""
     listings: list[Listing]
+    sample: QuestionSet
+    """As the run folder knows it: with any training questions of a model that joined the run later."""
+    trained_on: int
 
     @property
     def counts(self) -> dict[str, Any]:
-        sizes = {"available": len(self.whole), "used": len(self.questions), "listings": len(self.listings)}
-        return {"dataset": self.whole.name, **sizes}
+        sizes = {"available": len(self.whole), "trained_on": self.trained_on, "used": len(self.questions)}
+        return {"dataset": self.whole.name, **sizes, "listings": len(self.listings)}
 
 
-def load_exam(source: str, settings: BehaviourSettings, orders: int | None, default_orders: int) -> Exam:
-    whole = load_questions(source, data_dir=settings.data_dir)
-    questions = whole.sample(settings.limit, settings.sample_seed)
-    return Exam(whole, questions, load_listings(questions, orders, default=default_orders, data_dir=settings.data_dir))
+def training_of(asked: Sequence[Local | Remote], settings: BehaviourSettings) -> TrainingQuestions:
+    """What an endpoint's model was trained on cannot be known."""
+    outlines = {each.name: each.outline for each in asked if isinstance(each, Local)}
+    return TrainingQuestions.of(outlines, settings.test, settings.data_dir, settings.out)
+
+
+def load_exam(
+    source: str,
+    settings: BehaviourSettings,
+    orders: int | None,
+    default_orders: int,
+    trained: TrainingQuestions | None = None,
+    *,
+    name: str | None = None,
+) -> Exam:
+    """`name` is the set's name in the run, where that is not `source`."""
+    loaded = load_questions(source, data_dir=settings.data_dir)
+    whole = replace(loaded, name=name or loaded.name)
+    unseen = (trained or TrainingQuestions()).unseen(whole, settings.limit, settings.sample_seed, by_item=True)
+    sample, questions = (replace(each, name=loaded.name) for each in (unseen.sample, unseen.questions))
+    require_untemplated(questions)
+    listings = load_listings(questions, orders, default=default_orders, data_dir=settings.data_dir)
+    return Exam(whole, questions, listings, sample, unseen.left_out)
 
 
 def claim_exam(run: RunFolder, exam: Exam, settings: BehaviourSettings, **facts: Any) -> None:
     """The reference levels are a part, so that a later command need not name this set again."""
-    run.claim_entry("data", exam.whole.name, describe_data(exam.questions) | facts)
+    run.claim_entry("data", exam.whole.name, describe_data(exam.sample) | facts)
     key, human = {"dataset": exam.whole.name}, {}
     try:
         human = load_human_accuracy(exam.questions, settings.data_dir)
     except PragmaprobeError as error:
         say(f"The human level is left out. {error}")
-    if human or not run.has_part(key):
+    if human or exam.trained_on or not run.has_part(key):
         tables = reference_levels(exam.questions, human) | {"data": pd.DataFrame([exam.counts])}
         run.save_part(key, {"tables": packed(tables)})
+
+
+def tested_tables(run: RunFolder) -> Tables:
+    """The finished tables, on the questions that no model of the run was tuned on."""
+    tables = without_left_out(finished_tables(run), run.record)
+    if "trained_on" in tables["data"]:
+        tables["data"] = tables["data"].fillna({"trained_on": 0}).astype({"trained_on": int})
+    return tables
 
 
 def answer_tables(answers: pd.DataFrame) -> Tables:

@@ -13,8 +13,15 @@ from pragmaprobe.data.questions import Listing, QuestionSet
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.answering import RULES, Ballot, ballot, first_line, listed_prompt, read_replies
 from pragmaprobe.evaluation.few_shot import draw_examples
-from pragmaprobe.experiments.behaviour.exams import Exam, answer_tables, claim_exam, load_exam
-from pragmaprobe.experiments.behaviour.jobs import Job, carry_out, finished_tables, reply_job, workload
+from pragmaprobe.experiments.behaviour.exams import (
+    Exam,
+    answer_tables,
+    claim_exam,
+    load_exam,
+    tested_tables,
+    training_of,
+)
+from pragmaprobe.experiments.behaviour.jobs import Job, carry_out, reply_job, workload
 from pragmaprobe.experiments.behaviour.participants import Cost, Local, Present, Remote, participants
 from pragmaprobe.experiments.evaluate.comparison import comparison_tables, finding
 from pragmaprobe.experiments.evaluate.settings import Settings
@@ -23,10 +30,12 @@ from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_data
 from pragmaprobe.experiments.publishing import publish
 from pragmaprobe.experiments.result import Result, Tables
+from pragmaprobe.experiments.training_questions import TrainingQuestions, with_left_out
 from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.replies import ReplyStore
 from pragmaprobe.models.scoring import as_items, score_branches
+from pragmaprobe.models.templated import require_untemplated
 from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.progress import Advance
 from pragmaprobe.reports.drafts import Draft
@@ -41,11 +50,13 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
     given = by_name(model)
     settings = Settings.gather(config, {"model": list(given) or None, **options})
     methods: Sequence[str] = settings.method or (["generate"] if settings.base_url else RULES)
-    exams = [load_exam(source, settings, settings.orders, DEFAULT_ORDERS) for source in settings.test]
-    pools = [_example_pool(exam, settings) for exam in exams]
+    asked = participants(settings, given)
+    trained = training_of(asked, settings)
+    exams = [load_exam(source, settings, settings.orders, DEFAULT_ORDERS, trained) for source in settings.test]
+    pools = [_example_pool(exam, settings, trained) for exam in exams]
     jobs = [
         job
-        for participant in participants(settings, given)
+        for participant in asked
         for (exam, pool), seed in product(zip(exams, pools, strict=True), settings.seed)
         for job in _jobs(participant, exam, pool, methods, seed, settings)
     ]
@@ -57,24 +68,27 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
         run.claim(study="evaluate", settings=fixed, template_date=TEMPLATE_DATE.date().isoformat())
         for exam, pool in zip(exams, pools, strict=True):
             claim_exam(run, exam, settings, examples=pool and describe_data(pool))
+        trained.note(run)
         run.note(methods=list(dict.fromkeys([*run.record.get("methods", ()), *methods])))
         carry_out(run, jobs)
 
-        tables = finished_tables(run)
+        tables = tested_tables(run)
         tables |= answer_tables(tables["answers"])
         tables |= comparison_tables(tables["answers"], tables["accuracy"])
         run.note(seeds=sorted(tables["answers"]["seed"].unique().tolist()))
-        return publish(run, tables, Draft("evaluate", finding(tables)))
+        return publish(run, tables, Draft("evaluate", with_left_out(finding(tables), run.record)))
 
 
-def _example_pool(exam: Exam, settings: Settings) -> QuestionSet | None:
+def _example_pool(exam: Exam, settings: Settings, trained: TrainingQuestions) -> QuestionSet | None:
     if not settings.shots:
         if settings.shots_from:
             raise PragmaprobeError("--shots-from names examples, and none is asked for; add --shots.")
         return None
     if not (source := settings.shots_from or example_source(exam.whole.name)):
         raise PragmaprobeError(f"{exam.whole.name} has no split of examples; name a set or a file in --shots-from.")
-    return load_questions(source, split="train", data_dir=settings.data_dir)
+    pool = load_questions(source, split="train", data_dir=settings.data_dir)
+    require_untemplated(pool)
+    return trained.examples(pool, exam.whole, settings.shots)
 
 
 def _jobs(

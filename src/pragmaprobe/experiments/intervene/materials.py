@@ -11,15 +11,17 @@ import pandas as pd
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.data.catalogue import example_source, load_questions
 from pragmaprobe.data.pairs import Pair, drawn, pairs_of
-from pragmaprobe.data.questions import QuestionSet, plain
+from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.experiments.intervene.settings import Settings, Source
 from pragmaprobe.experiments.provenance import describe_data
 from pragmaprobe.experiments.stimulus_study.materials import load_materials
 from pragmaprobe.experiments.stimulus_study.settings import StimulusOptions
+from pragmaprobe.experiments.training_questions import TrainingQuestions
 from pragmaprobe.interventions.examples import Examples, oriented
 from pragmaprobe.models.prompts import Prompter
+from pragmaprobe.models.templated import require_untemplated
 from pragmaprobe.reports.views import ends
 
 FEWEST_PAIRS = 2
@@ -40,11 +42,13 @@ class Pairs:
     train: list[Pair]
     held_out: list[Pair]
     facts: dict[str, Any]
+    trained_on: int = 0
+    """The test questions that are left out, as a model was tuned on them or on their partners."""
 
     def counts(self, edited: int) -> dict[str, object]:
         held = len(self.held_out)
         sizes = {"training_pairs": len(self.train), "held_out_pairs": held, "edited_pairs": min(edited, held)}
-        return {"dataset": self.name, "fitted_on": self.facts["train"]["name"], **sizes}
+        return {"dataset": self.name, "fitted_on": self.facts["train"]["name"], **sizes, "trained_on": self.trained_on}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +94,10 @@ def load_sentences(settings: Settings) -> Sentences:
     return Sentences(train, held_out, form, {"intent": facts, "form": form_facts})
 
 
-def load_pairs(source: str, settings: Settings) -> Pairs:
+def load_pairs(source: str, settings: Settings, trained: TrainingQuestions | None = None) -> Pairs:
+    """A direction may be fitted on a model's training questions, but is never tested on them."""
     test = load_questions(source, data_dir=settings.data_dir)
+    require_untemplated(test)
     pairs = pairs_of(test)
     other = settings.train or example_source(source)
     if other is None or (other == source and not example_source(source)):
@@ -101,8 +107,11 @@ def load_pairs(source: str, settings: Settings) -> Pairs:
     else:
         train = load_questions(other, split="train", data_dir=settings.data_dir)
     _require_apart(train, test)
-    train, test = (_sampled(questions, settings) for questions in (train, test))
-    return Pairs(source, pairs_of(train), pairs_of(test), describe_data(test) | {"train": describe_data(train)})
+    require_untemplated(train)
+    unseen = (trained or TrainingQuestions()).unseen(test, settings.limit, settings.sample_seed, whole_groups=True)
+    train, test = train.sample(settings.limit, settings.sample_seed), unseen.questions
+    facts = describe_data(test) | {"train": describe_data(train)}
+    return Pairs(source, _enough_pairs(train), _enough_pairs(test), facts, unseen.left_out)
 
 
 def read_depth_sweep(folder: Path, conditions: Collection[tuple[str, ...]]) -> pd.DataFrame:
@@ -123,19 +132,18 @@ def read_depth_sweep(folder: Path, conditions: Collection[tuple[str, ...]]) -> p
 
 
 def _require_apart(train: QuestionSet, test: QuestionSet) -> None:
-    fitted = {plain(question.text) for question in train.questions}
-    if shared := [question.item for question in test.questions if plain(question.text) in fitted]:
+    fitted = {question.key for question in train.questions}
+    if shared := [question.item for question in test.questions if question.key in fitted]:
         raise PragmaprobeError(
             f"{len(shared)} questions of {test.name}, such as {excerpt(shared[0])}, are also in {train.name}. Give "
             "--train and --test different groups."
         )
 
 
-def _sampled(questions: QuestionSet, settings: Settings) -> QuestionSet:
-    sample = questions.sample(settings.limit, settings.sample_seed)
-    if (count := len(pairs_of(sample))) < FEWEST_PAIRS:
+def _enough_pairs(questions: QuestionSet) -> list[Pair]:
+    if (count := len(pairs := pairs_of(questions))) < FEWEST_PAIRS:
         raise PragmaprobeError(
             f"Fitting and testing each need {FEWEST_PAIRS} pairs, and {questions.name} gives {count}. Add pairs, or "
             "raise --limit."
         )
-    return sample
+    return pairs

@@ -1,7 +1,6 @@
 """Ask each question under each prompting method, and test the theories against the baselines and the controls."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,8 +12,15 @@ from pragmaprobe.data.pragmega import NON_LITERAL
 from pragmaprobe.evaluation.answering import read_replies
 from pragmaprobe.evaluation.choice_parser import first_answer
 from pragmaprobe.evaluation.theories import METHODS, Method, load_method
-from pragmaprobe.experiments.behaviour.exams import Exam, answer_tables, claim_exam, load_exam
-from pragmaprobe.experiments.behaviour.jobs import Job, carry_out, finished_tables, reply_job, workload
+from pragmaprobe.experiments.behaviour.exams import (
+    Exam,
+    answer_tables,
+    claim_exam,
+    load_exam,
+    tested_tables,
+    training_of,
+)
+from pragmaprobe.experiments.behaviour.jobs import Job, carry_out, reply_job, workload
 from pragmaprobe.experiments.behaviour.participants import Local, Remote, participants
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
@@ -26,6 +32,7 @@ from pragmaprobe.experiments.publishing import publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.experiments.stimulus_study.materials import load_materials
+from pragmaprobe.experiments.training_questions import TrainingQuestions, with_left_out
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.progress import say
 from pragmaprobe.reports.drafts import Draft
@@ -38,11 +45,13 @@ def prompting(model: Models = None, *, config: Path | str | None = None, **optio
     given = by_name(model)
     settings = Settings.gather(config, {"model": list(given) or None, **options})
     methods = list(dict.fromkeys(map(load_method, settings.method or METHODS)))
-    exams = [_exam(source, settings) for source in settings.test]
+    asked = participants(settings, given)
+    trained = training_of(asked, settings)
+    exams = [_exam(source, settings, trained) for source in settings.test]
     reads = settings.states and settings.base_url is None
     materials = load_materials(settings, None, settings.sample_seed, settings.data_dir) if reads else None
     jobs: list[Job] = []
-    for participant in participants(settings, given):
+    for participant in asked:
         jobs += _jobs(participant, exams, methods, settings)
         if materials and isinstance(participant, Local):
             jobs += state_jobs(participant, methods, materials)
@@ -53,25 +62,25 @@ def prompting(model: Models = None, *, config: Path | str | None = None, **optio
         run.claim(study="prompting", settings=settings.fixed("orders"), template_date=TEMPLATE_DATE.date().isoformat())
         for exam in exams:
             claim_exam(run, exam, settings)
+        trained.note(run)
         for method in methods:
             run.claim_entry("methods", method.name, {"prompt": method.template})
         if materials:
             run.claim(stimuli=materials.describe() | {"notes": materials.notes})
         carry_out(run, jobs)
 
-        tables = finished_tables(run)
+        tables = tested_tables(run)
         tables |= answer_tables(tables["answers"])
         tables |= method_tables(tables["answers"], tables["accuracy"])
         run.note(seeds=sorted(tables["answers"]["seed"].unique().tolist()))
-        return publish(run, tables, Draft("prompting", finding(tables)))
+        return publish(run, tables, Draft("prompting", with_left_out(finding(tables), run.record)))
 
 
-def _exam(source: str, settings: Settings) -> Exam:
+def _exam(source: str, settings: Settings, trained: TrainingQuestions) -> Exam:
     if source.lower() != "pragmega":
-        return load_exam(source, settings, settings.orders, default_orders=1)
+        return load_exam(source, settings, settings.orders, default_orders=1, trained=trained)
     say(f"As in the paper, pragmega here is {listed(NON_LITERAL)}. For all seven phenomena, use pragmega:test.")
-    exam = load_exam("pragmega:non_literal", settings, settings.orders, default_orders=1)
-    return replace(exam, whole=replace(exam.whole, name=source))
+    return load_exam("pragmega:non_literal", settings, settings.orders, default_orders=1, trained=trained, name=source)
 
 
 def _jobs(

@@ -9,16 +9,20 @@ import pandas as pd
 from pragmaprobe.data.catalogue import load_questions
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.arms.bases import load_base, outline_of, placement, prepared, prompters
+from pragmaprobe.experiments.arms.cautions import first_and_last, rising_loss, too_long
 from pragmaprobe.experiments.arms.design import tokens
+from pragmaprobe.experiments.arms.recipes import claim_recipes, recipe_of
 from pragmaprobe.experiments.arms.records import Arm, arm_facts, model_card
 from pragmaprobe.experiments.arms.settings import TrainingSettings
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_data
 from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.recorded import recorded
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.trained_on import mark_trained_on
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Progress, say
 from pragmaprobe.reports.drafts import Draft
@@ -58,7 +62,8 @@ def tune(model: Models = None, *, config: Path | str | None = None, **options: A
         base_source(outline)
     arm, questions = Arm(train_name, objective, scope, seed), prepared(outline, prompter, sample, settings)
     key = {"model": name, "prompt_format": prompter.prompt_format, **arm.key}
-    facts = arm_facts(outline, arm, questions, settings)
+    recipe = recipe_of(recorded(settings.out), settings, name, outline, arm)
+    facts = arm_facts(outline, arm, questions, recipe)
     data = pd.DataFrame([{"role": "train", "dataset": train_name, "available": len(whole), "used": len(sample)}])
     if warning := settings.warmup_warning(facts["steps"]):
         say(warning)
@@ -66,23 +71,29 @@ def tune(model: Models = None, *, config: Path | str | None = None, **options: A
         lesson = Lesson(questions.questions, [], objective, settings, seed)
         size = footprint(outline, scope, lesson, settings, placement(settings))
         saved = size.trainable_parameters if scope.lora else outline.network.num_parameters()
-        workload = pd.DataFrame([key | asdict(size) | {"kept_gb": round(4 * saved / 1e9, 2)}])
+        workload = pd.DataFrame(
+            [key | {"learning_rate": recipe.learning_rate} | asdict(size) | {"kept_gb": round(4 * saved / 1e9, 2)}]
+        )
         return Result({"data": data, "workload": workload})
 
     with open_run(settings.out.expanduser()) as run:
         run.claim(study="tune", arm=key, settings=settings.fixed(), template_date=TEMPLATE_DATE.date().isoformat())
-        run.claim(data={"train": {train_name: describe_data(sample)}}, recipes={arm.method: settings.described()})
+        run.claim(data={"train": {train_name: describe_data(sample)}})
+        claim_recipes(run, settings, name, outline, [arm])
         base = load_base(run, name, given.get(name, name), settings)
         folder, checkpoint = run.path / "model", Checkpoint(run.path / "checkpoints" / "last.safetensors")
         if not (on_first(folder.exists)() and run.has_part(key)):
-            tuned = _train(base, arm, questions, settings, checkpoint, run.path / "logs")
+            tuned = _train(base, arm, questions, recipe, checkpoint, run.path / "logs")
             run.save_part(key, {"training": [asdict(step) for step in tuned.curve]})
             if not on_first(folder.exists)():
-                export(folder, tuned.model, base, scope, model_card(key, facts, settings, run.record))
+                mark_trained_on(tuned.model.network, questions.hashes)
+                export(folder, tuned.model, base, scope, model_card(key, facts, recipe, run.record))
         checkpoint.remove()
         curve = pd.DataFrame(key | step for step in run.parts()[0]["training"])
         tables = {"data": data, "arms": pd.DataFrame([key | facts]), "training": curve}
-        finding = " ".join(filter(None, (warning, _finding(arm, facts, curve))))
+        if rise := rising_loss(curve):
+            say(rise)
+        finding = " ".join(filter(None, (warning, rise, _finding(arm, facts, curve), too_long(tables["arms"]))))
         return publish(run, tables, Draft("tune", finding))
 
 
@@ -98,11 +109,9 @@ def _train(
 
 
 def _finding(arm: Arm, facts: dict[str, Any], curve: pd.DataFrame) -> str:
-    span = max(len(curve) // 10, 1)
-    first, last = curve["loss"].head(span).mean(), curve["loss"].tail(span).mean()
-    dropped = f" Questions dropped as too long: {facts['dropped_too_long']}." * bool(facts["dropped_too_long"])
+    first, last = first_and_last(curve)
     return (
         f"Tuned by {arm}, on {facts['questions']} questions of {arm.train}, to step {facts['steps']}. The training "
-        f"loss went from {first:.3f} to {last:.3f} between the first and the last tenth of the steps.{dropped} The "
+        f"loss went from {first:.3f} to {last:.3f} between the first and the last tenth of the steps. The "
         "checkpoint is in model/. Nothing here tests it: use evaluate or compare."
     )

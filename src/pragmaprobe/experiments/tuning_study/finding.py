@@ -17,7 +17,8 @@ def finding(tables: Tables, factors: Sequence[str]) -> str:
     for own, _, _ in by_condition(tables, "objective"):
         model, prompt_format = own["arms"][["model", "prompt_format"]].iloc[0]
         sentences.append(f"{model}, {prompt_format} format, tuned on {listed(own['arms']['train'].unique())}.")
-        for part in (_ordering(own), _answers(own), _retention(own), _inside(own, factors[-1]), _search(own)):
+        inside = [_inside(own, factor) for factor in reversed(factors)]
+        for part in (_ordering(own), _answers(own), _retention(own), *inside, _search(own)):
             sentences += part
     return " ".join(sentences)
 

@@ -1,16 +1,18 @@
 """The options of `tuning-study`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from pragmaprobe.evaluation.retention import SHOTS
 from pragmaprobe.experiments.arms.settings import SweepSettings
 from pragmaprobe.experiments.settings import Name, Repeatable
+from pragmaprobe.tuning.rates import one_digit
 from pragmaprobe.tuning.recipe import Objective
 
-RATES = [1e-5, 3e-5, 1e-4, 3e-4]
+SEARCH_FACTORS = (0.1, 0.3, 1, 3)
+"""Of the default rate."""
 Task = Literal["all", "mmlu", "arc_easy", "arc_challenge", "agieval", "gsm8k", "openbookqa"]
 
 
@@ -29,13 +31,21 @@ class Settings(SweepSettings):
     out: Path = Path("runs/tuning-study")
 
     @property
-    def rates(self) -> list[float]:
+    def given_rates(self) -> list[float]:
         """A learning rate that is given, or that a named recipe has, ends the search. `search_rate` overrides it."""
-        return sorted(self.search_rate) or ([self.learning_rate] if "learning_rate" in self.model_fields_set else RATES)
+        return sorted(self.search_rate) or super().given_rates
+
+    @property
+    def searches(self) -> bool:
+        return len(self.given_rates) != 1
+
+    @property
+    def rates(self) -> list[float]:
+        return self.given_rates or self.rates_around(self.learning_rate)
+
+    def rates_around(self, default: float) -> list[float]:
+        return [one_digit(factor * default) for factor in SEARCH_FACTORS]
 
     @property
     def tasks(self) -> list[str]:
         return list(SHOTS if "all" in self.retention else self.retention)
-
-    def described(self) -> dict[str, Any]:
-        return super().described() | {"learning_rate": self.rates if len(self.rates) > 1 else self.rates[0]}

@@ -13,8 +13,10 @@ from pragmaprobe.evaluation.multiple_choice import grade
 from pragmaprobe.evaluation.retention import Benchmark, retained
 from pragmaprobe.experiments.arms.bench import Bench
 from pragmaprobe.experiments.arms.design import asked, tokens
+from pragmaprobe.experiments.arms.recipes import rates_of
 from pragmaprobe.experiments.arms.records import Arm, Key
 from pragmaprobe.experiments.arms.sweep import Followup, Sweep
+from pragmaprobe.experiments.recorded import recorded
 from pragmaprobe.experiments.stimulus_study.changes import intent_changes
 from pragmaprobe.experiments.stimulus_study.parts import packed
 from pragmaprobe.experiments.tuning_study.settings import Settings
@@ -23,9 +25,10 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.progress import Advance
 from pragmaprobe.storage import digest
+from pragmaprobe.tuning.divergence import Diverged
 from pragmaprobe.tuning.recipe import Recipe
 from pragmaprobe.tuning.trainer import Lesson
-from pragmaprobe.tuning.training import Diverged, Watch, train
+from pragmaprobe.tuning.training import Watch, train
 
 SEARCH_SEED = 0
 """Not `--seed`, so that a run that gains seeds keeps its rates."""
@@ -46,7 +49,7 @@ class TuningSweep(Sweep):
         return [*super().followups(), *map(self._retention, self.benchmarks)]
 
     def recipe(self, bench: Bench, arm: Arm) -> Recipe:
-        if len(rates := self.settings.rates) > 1:
+        if len(rates := self._rates(arm)) > 1:
             for rate in self._rates_left(arm):
                 self._try(bench, replace(arm, seed=SEARCH_SEED), rate)
             keys = [self._search_key(arm, rate) for rate in rates]
@@ -73,7 +76,8 @@ class TuningSweep(Sweep):
         arms = dict.fromkeys(replace(arm, seed=SEARCH_SEED) for arm in self.condition.arms)
         return pd.DataFrame(
             self.condition.key(arm)
-            | {"rates": len(self.settings.rates), "steps_each": self.settings.steps(len(self._sample(arm)))}
+            | {"rates": len(self._rates(arm)), "lowest_rate": self._rates(arm)[0], "highest_rate": self._rates(arm)[-1]}
+            | {"steps_each": self.settings.steps(len(self._sample(arm)))}
             | {"dev_tokens": tokens(self._devs[arm.train])}
             for arm in arms
         )
@@ -99,8 +103,16 @@ class TuningSweep(Sweep):
         self.run.save_part(key, {"answers": answers, "steps": lesson.steps, "inside_warmup": short})
         self.checkpoint(key).remove()
 
+    def _rates(self, arm: Arm) -> list[float]:
+        return rates_of(self._record, self.settings, self.condition.model, self.condition.outline, arm)
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        """A dry run opens no folder."""
+        return self.run.record or recorded(self.settings.out)
+
     def _rates_left(self, arm: Arm) -> list[float]:
-        rates = self.settings.rates
+        rates = self._rates(arm)
         return [rate for rate in rates if len(rates) > 1 and not self.run.has_part(self._search_key(arm, rate))]
 
     def _search_key(self, arm: Arm, rate: float) -> dict[str, Any]:
