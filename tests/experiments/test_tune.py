@@ -171,3 +171,37 @@ def test_an_adapter_is_refused_where_its_base_could_not_be_named(options, tmp_pa
     pp.tune(**options, lora=2, out=tmp_path / "first")
     with pytest.raises(pp.PragmaprobeError, match="not one saved checkpoint"):
         pp.tune(**options | {"model": tmp_path / "first/model"}, lora=2, out=tmp_path / "second")
+
+
+@pytest.mark.parametrize("more", [{}, {"lora": 2, "objective": "sft"}, {"layers": "3", "learning_rate": 1e8}], ids=str)
+def test_a_last_update_that_diverges_is_not_saved(options, more, tmp_path):
+    with pytest.raises(pp.PragmaprobeError, match=r"diverged, as .* after step 1 of 1"):
+        pp.tune(**options | {"limit": 4, "warmup": 0, "learning_rate": 1e30} | more, out=tmp_path)
+    assert not [*tmp_path.glob("model"), *tmp_path.rglob("*.safetensors"), *tmp_path.glob("report.html")]
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ({"limit": 4, "learning_rate": 3}, "after the last update"),
+        ({"limit": 4, "learning_rate": 3, "epochs": 2}, "(from "),
+        ({"limit": 4, "epochs": 2}, None),
+    ],
+    ids=str,
+)
+def test_a_loss_that_ends_higher_than_it_began_is_the_first_thing_said(options, more, words, tmp_path):
+    finding = pp.tune(**options | more, objective="sft", out=tmp_path).finding
+    assert (
+        finding.startswith("Warning: the training loss ended higher" if words else "Tuned") and (words or "") in finding
+    )
+
+
+def test_templated_rows_are_refused_and_long_ones_are_kept(options, tmp_path):
+    def tune(prompt):
+        (tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": prompt, "chosen": "Yes.", "rejected": "No."}))
+        return pp.tune(**options, train=tmp_path / "rows.jsonl", dry_run=True, out=tmp_path / "run")
+
+    asked = [{"role": "user", "content": "Why?"}]
+    with pytest.raises(pp.PragmaprobeError, match="already holds a chat template"):
+        tune(tiny.tokenizer().apply_chat_template(asked, tokenize=False, add_generation_prompt=True))
+    assert tune("It is cold. " * 150).tables["workload"]["train_tokens"][0] > 512

@@ -21,6 +21,7 @@ from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.tuning import checkpoints
 from pragmaprobe.tuning.arms import Scope, count_trainable, fork, trainable, tunable
 from pragmaprobe.tuning.checkpoints import Checkpoint
+from pragmaprobe.tuning.divergence import Diverged, loss_change
 from pragmaprobe.tuning.layers import LayerRange
 from pragmaprobe.tuning.preferences import preferences
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
@@ -377,3 +378,27 @@ def test_questions_with_no_signal_are_dropped_and_counted():
     assert preferences(prompter, QuestionSet("set", (long_prompt, gold_twice)), 400, 40).too_long == 1
     with pytest.raises(pp.PragmaprobeError, match="No question of set is left"):
         preferences(prompter, QuestionSet("set", (long_prompt,)), 40)
+
+
+@pytest.mark.parametrize("objective", ["dpo", "sft"])
+def test_the_finished_models_loss_is_the_one_that_a_further_step_would_see(objective):
+    options = {"objective": objective, "warmup": 0, "learning_rate": 1e-2}
+    [only], (first, second) = (tuned(tiny.model(), epochs=epochs, **options).curve for epochs in (1, 2))
+    assert only.loss_change_after == pytest.approx(second.loss - first.loss, abs=1e-4)
+    assert abs(only.loss_change_after) > 0.01 and math.isnan(first.loss_change_after)
+
+
+def test_a_checkpoint_never_holds_a_model_that_has_diverged(tmp_path):
+    checkpoint, measured = Checkpoint(tmp_path / "last.safetensors"), []
+    watch = {"checkpoint": checkpoint, "measure": lambda step, model: measured.append(step), "measured_steps": {1}}
+    with pytest.raises(pp.PragmaprobeError, match="after step 1 of 3"):
+        tuned(tiny.model(), epochs=3, learning_rate=1e30, resources={"checkpoint_steps": 1}, watch=watch)
+    assert not checkpoint.path.exists() and not measured
+
+
+def test_small_weights_with_an_output_that_is_not_finite_have_diverged():
+    base = tiny.model()
+    lesson, arm = Lesson(*prepared(base)), fork(base, Scope(MIDDLE))
+    arm.blocks[1].register_forward_hook(lambda module, args, hidden: hidden * math.inf)
+    with pytest.raises(Diverged, match="output is not finite"):
+        loss_change(arm, lesson, 1)
