@@ -44,7 +44,7 @@ def claim_recipes(run: RunFolder, settings: TrainingSettings, name: str, outline
                 f"{outline.network.num_parameters():,} parameters: between our measurement at 135M and TRL's default."
             )
         entry = {"learning_rate": rate, "default": own.get(method, {}).get("default", not settings.given_rates)}
-        run.record["learning_rates"] = held
+        run.record["learning_rates"] = held | {name: {method: entry} | own}
         run.claim_entry("learning_rates", name, own | {method: entry})
 
         by_model = {
