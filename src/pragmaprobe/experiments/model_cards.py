@@ -10,8 +10,8 @@ from typing import Any
 from pragmaprobe.data.catalogue import load_questions
 from pragmaprobe.data.questions import Question, QuestionSet, plain
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.experiments.recorded import recorded
 from pragmaprobe.models.trained_on import FILE
+from pragmaprobe.reports.run_folder import earlier_record
 
 _FACTS = re.compile(r"Made with pragmaprobe\..*?```json\n(.*)\n```", re.DOTALL)
 
@@ -50,7 +50,7 @@ def training_questions(
         return None
     # A sweep, which keeps its arms in weights/, never trained on the texts of its own tests.
     own_tests = (
-        recorded(folder.parent.parent).get("data", {}).get("test", ()) if folder.parent.name == "weights" else ()
+        earlier_record(folder.parent.parent).get("data", {}).get("test", ()) if folder.parent.name == "weights" else ()
     )
     tested = {plain(question.text) for test in _readable(own_tests, "test", data_dir) for question in test.questions}
     return [question for question in named[0].questions if plain(question.text) not in tested]

@@ -10,13 +10,12 @@ import pandas as pd
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.model_cards import cards_without_hashes, training_questions
-from pragmaprobe.experiments.recorded import recorded
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.trained_on import read_trained_on, trained_on
 from pragmaprobe.progress import say
-from pragmaprobe.reports.run_folder import RunFolder
+from pragmaprobe.reports.run_folder import RunFolder, earlier_record
 
 LEFT_OUT, UNCHECKED, EXAMPLES = "left_out", "training_sets_not_found", "trained_examples"
 """Sections of run.json: by test set, by model, and by test set."""
@@ -60,7 +59,7 @@ class TrainingQuestions:
         cls, outlines: Mapping[str, Model], tests: Sequence[str], data_dir: Path | None, out: Path
     ) -> "TrainingQuestions":
         found = {name: training_hashes(outline, tests, data_dir) for name, outline in outlines.items()}
-        trained = cls({name: hashes for name, (hashes, _) in found.items()}, out, recorded(out))
+        trained = cls({name: hashes for name, (hashes, _) in found.items()}, out, earlier_record(out.expanduser()))
         for name, (_, lost) in found.items():
             if lost:
                 trained._tell(UNCHECKED, name, lost)

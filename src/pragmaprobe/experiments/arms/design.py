@@ -15,7 +15,6 @@ from pragmaprobe.experiments.arms.bases import outline_of, placement, prepared, 
 from pragmaprobe.experiments.arms.recipes import rates_of
 from pragmaprobe.experiments.arms.records import UNTUNED, Arm
 from pragmaprobe.experiments.arms.settings import SweepSettings
-from pragmaprobe.experiments.recorded import recorded
 from pragmaprobe.experiments.stimulus_study.materials import Materials, load_materials
 from pragmaprobe.experiments.stimulus_study.subjects import Subject, subject
 from pragmaprobe.experiments.training_questions import TrainingQuestions
@@ -27,6 +26,7 @@ from pragmaprobe.models.question_prompts import question_branches
 from pragmaprobe.models.scoring import as_items
 from pragmaprobe.models.templated import require_untemplated
 from pragmaprobe.models.tree import count_nodes
+from pragmaprobe.reports.run_folder import earlier_record
 from pragmaprobe.tuning.footprint import footprint
 from pragmaprobe.tuning.preferences import Preferences
 from pragmaprobe.tuning.trainer import Lesson
@@ -147,7 +147,7 @@ def design(settings: SweepSettings, sources: Mapping[str, ModelSource], data: Da
 
 
 def workload(settings: SweepSettings, conditions: Sequence[Condition]) -> pd.DataFrame:
-    rows, record = [], recorded(settings.out)
+    rows, record = [], earlier_record(settings.out.expanduser())
     for condition in conditions:
         for arm in condition.arms:
             lesson = Lesson(condition.trains[arm.train].questions, [], arm.objective, settings, arm.seed)

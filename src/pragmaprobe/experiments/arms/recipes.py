@@ -58,10 +58,12 @@ def claim_recipes(run: RunFolder, settings: TrainingSettings, name: str, outline
 
 def _held(record: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """By model and method. A run with no such section has one rate for each method, which all its models share."""
+    if "recipes" not in record:
+        return {}
     if "learning_rates" in record:
         return record["learning_rates"]
     shared = {
         method: {"learning_rate": recipe["learning_rate"], "default": recipe["learning_rate"] in _FORMAT_1_DEFAULTS}
-        for method, recipe in record.get("recipes", {}).items()
+        for method, recipe in record["recipes"].items()
     }
     return dict.fromkeys(record.get("models", ()), shared)

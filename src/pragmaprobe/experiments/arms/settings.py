@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from pragmaprobe.experiments.judging.settings import ScoreSettings
-from pragmaprobe.experiments.recorded import recorded
 from pragmaprobe.experiments.settings import Name, Repeatable, StudySettings
 from pragmaprobe.experiments.stimulus_study.settings import StimulusOptions
+from pragmaprobe.reports.run_folder import earlier_record
 from pragmaprobe.tuning.arms import Scope
 from pragmaprobe.tuning.layers import LayerRange
 from pragmaprobe.tuning.rates import HIGHEST_RATE
@@ -29,13 +29,14 @@ class TrainingSettings(Recipe, Resources, StudySettings):
     layers: Repeatable[Name] = Field(["all"])
     lora: Repeatable[Annotated[int, Field(ge=0, le=4096)]] = Field([0], min_length=1)
     report_to: Repeatable[str] = Field([])
-    out: Path
 
     @classmethod
     def gather(cls, config: Path | str | None, options: dict[str, Any]) -> Self:
         """A run that began with format 1's default length keeps it."""
         settings = super().gather(config, options)
-        lengths = {recipe.get("max_length") for recipe in recorded(settings.out).get("recipes", {}).values()}
+        lengths = {
+            recipe.get("max_length") for recipe in earlier_record(settings.out.expanduser()).get("recipes", {}).values()
+        }
         if settings.max_length is None and _FORMAT_1_MAX_LENGTH in lengths:
             return settings.model_copy(update={"max_length": _FORMAT_1_MAX_LENGTH})
         return settings

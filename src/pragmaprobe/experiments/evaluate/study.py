@@ -28,7 +28,7 @@ from pragmaprobe.experiments.evaluate.settings import Settings
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_data
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result, Tables
 from pragmaprobe.experiments.training_questions import TrainingQuestions, with_left_out
 from pragmaprobe.models.batching import refuse_long_items
@@ -39,7 +39,6 @@ from pragmaprobe.models.templated import require_untemplated
 from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.progress import Advance
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.run_folder import open_run
 
 DEFAULT_ORDERS = 5
 
@@ -63,7 +62,7 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
     if settings.dry_run:
         return Result({"data": pd.DataFrame(exam.counts for exam in exams), "workload": workload(jobs)})
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         fixed = settings.fixed("orders", "shots")
         run.claim(study="evaluate", settings=fixed, template_date=TEMPLATE_DATE.date().isoformat())
         for exam, pool in zip(exams, pools, strict=True):

@@ -28,7 +28,7 @@ from pragmaprobe.experiments.prompting.finding import finding
 from pragmaprobe.experiments.prompting.settings import Settings
 from pragmaprobe.experiments.prompting.states import state_jobs
 from pragmaprobe.experiments.prompting.tables import method_tables
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.experiments.stimulus_study.materials import load_materials
@@ -36,7 +36,6 @@ from pragmaprobe.experiments.training_questions import TrainingQuestions, with_l
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.progress import say
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.run_folder import open_run
 
 
 @launched
@@ -58,7 +57,7 @@ def prompting(model: Models = None, *, config: Path | str | None = None, **optio
     if settings.dry_run:
         return Result({"data": pd.DataFrame(exam.counts for exam in exams), "workload": workload(jobs)})
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         run.claim(study="prompting", settings=settings.fixed("orders"), template_date=TEMPLATE_DATE.date().isoformat())
         for exam in exams:
             claim_exam(run, exam, settings)

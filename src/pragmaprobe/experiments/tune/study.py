@@ -17,8 +17,7 @@ from pragmaprobe.experiments.arms.settings import TrainingSettings
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_data
-from pragmaprobe.experiments.publishing import publish
-from pragmaprobe.experiments.recorded import recorded
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.model import Model
@@ -26,7 +25,7 @@ from pragmaprobe.models.trained_on import mark_trained_on
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Progress, say
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.run_folder import open_run
+from pragmaprobe.reports.run_folder import earlier_record
 from pragmaprobe.tuning.checkpoints import Checkpoint
 from pragmaprobe.tuning.export import base_source, export
 from pragmaprobe.tuning.footprint import footprint
@@ -62,7 +61,7 @@ def tune(model: Models = None, *, config: Path | str | None = None, **options: A
         base_source(outline)
     arm, questions = Arm(train_name, objective, scope, seed), prepared(outline, prompter, sample, settings)
     key = {"model": name, "prompt_format": prompter.prompt_format, **arm.key}
-    recipe = recipe_of(recorded(settings.out), settings, name, outline, arm)
+    recipe = recipe_of(earlier_record(settings.out.expanduser()), settings, name, outline, arm)
     facts = arm_facts(outline, arm, questions, recipe)
     data = pd.DataFrame([{"role": "train", "dataset": train_name, "available": len(whole), "used": len(sample)}])
     if warning := settings.warmup_warning(facts["steps"]):
@@ -76,7 +75,7 @@ def tune(model: Models = None, *, config: Path | str | None = None, **options: A
         )
         return Result({"data": data, "workload": workload})
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         run.claim(study="tune", arm=key, settings=settings.fixed(), template_date=TEMPLATE_DATE.date().isoformat())
         run.claim(data={"train": {train_name: describe_data(sample)}})
         claim_recipes(run, settings, name, outline, [arm])

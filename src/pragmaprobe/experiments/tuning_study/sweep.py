@@ -16,7 +16,6 @@ from pragmaprobe.experiments.arms.design import asked, tokens
 from pragmaprobe.experiments.arms.recipes import rates_of
 from pragmaprobe.experiments.arms.records import Arm, Key
 from pragmaprobe.experiments.arms.sweep import Followup, Sweep
-from pragmaprobe.experiments.recorded import recorded
 from pragmaprobe.experiments.stimulus_study.changes import intent_changes
 from pragmaprobe.experiments.stimulus_study.parts import packed
 from pragmaprobe.experiments.tuning_study.settings import Settings
@@ -24,6 +23,7 @@ from pragmaprobe.experiments.tuning_study.tables import best_rate
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.progress import Advance
+from pragmaprobe.reports.run_folder import earlier_record
 from pragmaprobe.storage import digest
 from pragmaprobe.tuning.divergence import Diverged
 from pragmaprobe.tuning.recipe import Recipe
@@ -63,9 +63,11 @@ class TuningSweep(Sweep):
             if not self.run.has_part(own := {**key, "stage": "dynamics", "step": step}):
                 self.run.save_part(own, {"tables": packed(intent_changes(bench.read(model), bench.base_reading))})
 
-        steps, checks = self.settings.steps(len(self.condition.trains[arm.train].questions)), self.settings.checks
-        between = {math.ceil(steps * check / checks) for check in range(1, checks)} - {steps}
-        return replace(plain, measure=measure, measured_steps=between)
+        return replace(plain, measure=measure, measured_steps=self._watched_steps(arm))
+
+    def unwatched_steps(self, arm: Arm) -> set[int]:
+        key = self.condition.key(arm) | {"stage": "dynamics"}
+        return {step for step in self._watched_steps(arm) if not self.run.has_part(key | {"step": step})}
 
     def tokens_left(self) -> float:
         searches = {replace(arm, seed=SEARCH_SEED) for arm in self.arms_left if self._rates_left(arm)}
@@ -103,13 +105,17 @@ class TuningSweep(Sweep):
         self.run.save_part(key, {"answers": answers, "steps": lesson.steps, "inside_warmup": short})
         self.checkpoint(key).remove()
 
+    def _watched_steps(self, arm: Arm) -> set[int]:
+        steps, checks = self.settings.steps(len(self.condition.trains[arm.train].questions)), self.settings.checks
+        return {math.ceil(steps * check / checks) for check in range(1, checks)} - {steps}
+
     def _rates(self, arm: Arm) -> list[float]:
         return rates_of(self._record, self.settings, self.condition.model, self.condition.outline, arm)
 
     @cached_property
     def _record(self) -> dict[str, Any]:
         """A dry run opens no folder."""
-        return self.run.record or recorded(self.settings.out)
+        return self.run.record or earlier_record(self.settings.out.expanduser())
 
     def _rates_left(self, arm: Arm) -> list[float]:
         rates = self._rates(arm)
