@@ -92,11 +92,11 @@ _GAME = {"limit": 4, "pool": 3, "samples": 1, "lora": 2, "batch_size": 2, "objec
 def run(inputs):
     """In one thread, as a forked process cannot use its parent's others."""
 
-    def call(study, out):
+    def call(study, out, **more):
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
-            return study_function(study)(**inputs[study], out=out)
+            return study_function(study)(**inputs[study] | more, out=out)
         finally:
             torch.set_num_threads(threads)
 

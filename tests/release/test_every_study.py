@@ -56,17 +56,8 @@ def test_the_promised_columns_are_there_and_no_cell_is_a_formula(study, unbroken
 
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None and not os.environ.get("PRAGMAPROBE_NEEDS_BROWSER"):
-        pytest.skip("needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        # No name resolves, so nothing can leave the machine.
-        flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        launched = playwright.chromium.launch(executable_path=path, args=flags)
+    with pages.chromium() as launched:
         yield launched
-        launched.close()
 
 
 @pytest.mark.drawn
@@ -78,9 +69,7 @@ def test_in_a_browser_the_page_fits_asks_for_nothing_and_runs_no_users_text(stud
         tab.on("pageerror", faults.append)
         tab.on("request", lambda request, asked=asked: asked.append(request.url))
         tab.goto(file.as_uri())
-        if file.name == "rank.html":
-            tab.select_option("#rater", index=1)
-        elif study == "crossover":
+        if study == "crossover":
             tab.fill("#layer", "1")
             assert tab.inner_text("#shown") == "1" and HOSTILE[0] in tab.text_content("#planes")
         elif study == "lnrs":
@@ -150,7 +139,7 @@ def test_after_kills_a_full_disk_and_a_damaged_cache_the_tables_are_those_of_an_
     for _ in range(2):
         count = chance.randint(1, writes // 2 + 2)
         assert ending(forked(lambda count=count: until(count, lambda: os.kill(os.getpid(), signal.SIGKILL)))) == -9
-    with pytest.raises(OSError, match="No space left"):
+    with pytest.raises(OSError, match=r"Cannot write .*\(No space left on device\).*the same command resumes"):
         until(chance.randint(1, writes // 2 + 2), full)
     for entry in sorted(cache_folder.rglob("*.safetensors"))[::2]:
         os.truncate(entry, entry.stat().st_size // 2)
@@ -168,6 +157,60 @@ def test_after_kills_a_full_disk_and_a_damaged_cache_the_tables_are_those_of_an_
     assert ending(beside) == 0 and not list(out.rglob("*.partial"))
     for folder in (out, tmp_path / "beside"):
         assert pages.files(folder, "tables/*") == pages.files(expected, "tables/*")
+
+
+@pytest.fixture
+def copied(study, unbroken, tmp_path, monkeypatch):
+    """The unbroken run's folder, with its cache, and without the cost of drawing."""
+    expected = unbroken(study).report.parent
+    monkeypatch.setattr("pragmaprobe.experiments.publishing.remembered", lambda key, draw: {})
+    monkeypatch.setenv("PRAGMAPROBE_CACHE", str(expected.parent / "cache"))
+    return expected, shutil.copytree(expected, tmp_path / "run")
+
+
+def kind_of(part):
+    """Parts of one kind are made by the same code."""
+    key = json.loads(part.read_bytes())["key"]
+    named = [key.get(name) for name in ("kind", "stage", "baseline", "method", "layers")]
+    return json.dumps([sorted(key), named, Path(key.get("model", "")).name])
+
+
+@pytest.mark.drawn
+def test_a_deleted_part_of_any_kind_is_made_again_and_strays_are_ignored(study, copied, run):
+    expected, out = copied
+    parts = sorted(out.glob("parts/*"))
+    for part in parts:
+        shutil.copy(part, part.with_name(f"{part.stem} (1).json"))
+        part.with_name(f"._{part.name}").write_bytes(b"\0\5\26\7")
+    for kind, part in {kind_of(part): part for part in parts}.items():
+        part.unlink()
+        run(study, out)
+        assert part.exists() and pages.files(out, "tables/*") == pages.files(expected, "tables/*"), kind
+
+
+WITH_TEXTS = {
+    "layer-depth": "free_answers answer",
+    "crossover": "texts",
+    "prompting": "replies reply",
+    "lnrs": "verdicts reason",
+    "intervene": "sample_answers answer",
+    "refgame": "captions caption",
+}
+
+
+@pytest.mark.drawn
+@pytest.mark.parametrize("study", WITH_TEXTS)
+def test_a_run_remembers_that_its_texts_are_hidden(study, copied, run):
+    _, out = copied
+
+    def shows_texts(**choice):
+        tables = run(study, out, **choice).tables
+        table, _, column = WITH_TEXTS[study].partition(" ")
+        return (
+            column in tables.get(table, ()) if column else json.loads((out / "page.json").read_text())["facts"][table]
+        )
+
+    assert not shows_texts(hide_texts=True) and not shows_texts() and shows_texts(hide_texts=False)
 
 
 def test_exported_latex_goes_when_the_study_runs_again_and_the_users_own_stays(run, tmp_path):

@@ -5,12 +5,14 @@ import re
 import shutil
 import socket
 import tarfile
+from contextlib import chdir
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import pragmaprobe as pp
+from pragmaprobe.data import licences
 from tests import pages
 from tests.release.conftest import judge_script, study_function
 from tests.server import serving
@@ -43,8 +45,8 @@ def server(unpacked, monkeypatch):
         yield served
 
 
-def resume(study, out):
-    return study_function(study)(**json.loads(Path("options.json").read_text())[study], out=out)
+def resume(study, out, **changes):
+    return study_function(study)(**json.loads(Path("options.json").read_text())[study] | changes, out=out)
 
 
 def assert_stored_values(study, out):
@@ -86,3 +88,54 @@ def test_stored_tuned_models_load_over_their_base(server):
     for folder in (Path("expected/tune/model"), *Path("expected").glob("*/weights/*")):
         tuned = pp.capture(pp.load_model(folder, device="cpu"), ["It is cold."]).values
         assert 1e-4 < abs(tuned - base).max() < abs(base).max(), folder
+
+
+@pytest.mark.parametrize(
+    ("study", "text"),
+    [("crossover", "window.broken = 1"), ("lnrs", "It is cold"), ("intervene", "It is cold"), ("refgame", "/9j/")],
+)
+def test_drawing_a_stored_run_again_takes_a_closed_sets_texts_off_all_that_is_shared(
+    study, text, server, tmp_path, monkeypatch
+):
+    """`/9j/` opens a JPEG file in base64."""
+    monkeypatch.setattr(licences, "CLOSED", ("test.jsonl", "sentences.csv", "scenes"))
+    out = shutil.copytree(Path("expected", study), tmp_path / "run")
+
+    def holders():
+        shared = pages.files(out).items()
+        return [
+            name for name, content in shared if name.parts[0] not in ("parts", "replies") and text.encode() in content
+        ]
+
+    assert holders()
+    result = pp.report(out, latex=True)
+    assert not holders() and "--show-texts" in result.page.html
+    with pytest.raises(pp.PragmaprobeError, match="command again with --show-texts"):
+        pp.report(out, hide_texts=False)
+    resume(study, out, hide_texts=False)
+    assert holders() and not list(out.glob("latex/*"))
+
+
+@pytest.mark.parametrize("study", ["layer-depth", "compare", "evaluate", "intervene", "tune", "refgame"])
+def test_from_another_folder_the_same_files_are_the_same_run(study, server, tmp_path):
+    def from_below(value):
+        if isinstance(value, list):
+            return list(map(from_below, value))
+        return f"../{value}" if isinstance(value, str) and Path(value).exists() else value
+
+    out = shutil.copytree(Path("expected", study), tmp_path / "run")
+    options = {name: from_below(value) for name, value in json.loads(Path("options.json").read_text())[study].items()}
+    with chdir("returned"):
+        study_function(study)(**options, out=out)
+    assert_stored_values(study, out)
+    assert pages.files(out, "parts/*").keys() == pages.files(Path("expected", study), "parts/*").keys()
+
+
+def test_another_spelling_is_the_same_model_and_another_model_under_it_is_refused(server, tmp_path):
+    out = shutil.copytree("expected/probe", tmp_path / "run")
+    resume("probe", out, model="./model/", stimuli=Path("sentences.csv").resolve())
+    assert_stored_values("probe", out)
+    shutil.copytree("other", tmp_path / "elsewhere/model")
+    stimuli = Path("sentences.csv").resolve()
+    with chdir(tmp_path), pytest.raises(pp.PragmaprobeError, match=r"a different run \(model: "):
+        pp.probe("elsewhere/model", stimuli=stimuli, device="cpu", out=out)
