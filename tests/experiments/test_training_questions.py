@@ -109,7 +109,7 @@ def test_the_hashes_outlast_adapters_kept_layers_copies_and_a_second_tuning(made
     [adapter] = (tmp_path / "run/weights").glob("*lora*")
     assert known(AutoPeftModelForCausalLM.from_pretrained(adapter)) == both
     assert known(transformers.AutoModelForCausalLM.from_pretrained(made["tuned"])) == keys(made["train"])
-    assert not known(made["base"])
+    assert not known(made["base"]) and training_hashes(made["tuned"], (), None)[0] == keys(made["train"])
 
 
 def test_a_model_with_only_a_card_is_traced_to_its_set(made, tmp_path):

@@ -103,6 +103,7 @@ def test_a_run_that_is_stopped_within_an_arm_and_gains_a_seed_equals_an_unbroken
     [
         (0.1, True, 0.05, "holds on scenarios (+10.0"),
         (0.1, True, -0.01, "the interval across seeds holds 0"),
+        (0.1, True, -0.01, "is not shown on scenarios"),
         (-0.1, True, 0.05, "is reversed on scenarios"),
         (0.1, False, 0.05, "is not shown on scenarios"),
     ],
@@ -112,6 +113,10 @@ def test_the_finding_follows_the_tests(result, difference, reliable, seed_low, w
     assert words in finding(
         result.tables | {"contrasts": result.tables["contrasts"].assign(**planted)}, ["form", "intent"]
     )
+
+
+def test_the_finding_speaks_of_each_factor(result):
+    assert all(f"the relative distance of {factor} " in result.finding for factor in ("form", "intent"))
 
 
 def test_the_finding_claims_nothing_of_what_was_not_measured(result):

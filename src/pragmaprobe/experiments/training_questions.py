@@ -1,5 +1,6 @@
 """Keep the questions that any model of a run was tuned on out of the tests of all its models."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,10 +22,15 @@ LEFT_OUT, UNCHECKED, EXAMPLES = "left_out", "training_sets_not_found", "trained_
 """Sections of run.json: by test set, by model, and by test set."""
 
 
-def training_hashes(model: Model, tests: Sequence[str], data_dir: Path | None) -> tuple[set[str], list[str]]:
-    """The hashes of all that the model was tuned on, and the names of any training sets that cannot be found."""
-    hashes, lost = trained_on(model.network), []
-    folders = [name for name in (model.name, model.network.name_or_path) if name and Path(name).expanduser().is_dir()]
+def training_hashes(model: Model | str, tests: Sequence[str], data_dir: Path | None) -> tuple[set[str], list[str]]:
+    """The hashes of all that the model was tuned on, and the names of any training sets that cannot be found.
+
+    A served model comes as its name, which a local server takes from the model's folder.
+    """
+    hashes, names, lost = set(), [model], []
+    if isinstance(model, Model):
+        hashes, names = trained_on(model.network), [model.name, model.network.name_or_path]
+    folders = [name for name in map(str, names) if name and os.path.isdir(os.path.expanduser(name))]
     for folder in folders:
         hashes |= read_trained_on(Path(folder).expanduser())
     for own, card in cards_without_hashes(folders).items():
@@ -56,7 +62,7 @@ class TrainingQuestions:
 
     @classmethod
     def of(
-        cls, outlines: Mapping[str, Model], tests: Sequence[str], data_dir: Path | None, out: Path
+        cls, outlines: Mapping[str, Model | str], tests: Sequence[str], data_dir: Path | None, out: Path
     ) -> "TrainingQuestions":
         found = {name: training_hashes(outline, tests, data_dir) for name, outline in outlines.items()}
         trained = cls({name: hashes for name, (hashes, _) in found.items()}, out, earlier_record(out.expanduser()))

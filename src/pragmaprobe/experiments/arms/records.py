@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.trained_on import FILE as TRAINED_ON
 from pragmaprobe.tuning.arms import Scope, count_trainable
 from pragmaprobe.tuning.preferences import Preferences
 from pragmaprobe.tuning.recipe import Objective, Recipe
@@ -78,7 +79,8 @@ def model_card(key: Key, facts: Mapping[str, Any], recipe: Recipe, record: Mappi
         "\n".join(("---", *heading, "---")),
         f"# A model tuned with {key['objective'].upper()}",
         f"Made with pragmaprobe. {task} Its weights are in "
-        "float32: a narrower dtype can round a small update away. The licences of its base and its data apply.",
+        "float32: a narrower dtype can round a small update away. The licences of its base and its data apply. "
+        f"`{TRAINED_ON}` holds the hashes of what it was tuned on, which pragmaprobe leaves out of its tests.",
         recipe.warmup_warning(facts["steps"]),
         "\n".join(("```json", json.dumps(made, indent=2), "```")),
     ]

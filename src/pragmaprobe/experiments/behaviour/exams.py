@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -42,8 +43,7 @@ class Exam:
 
 
 def training_of(asked: Sequence[Local | Remote], settings: BehaviourSettings) -> TrainingQuestions:
-    """What an endpoint's model was trained on cannot be known."""
-    outlines = {each.name: each.outline for each in asked if isinstance(each, Local)}
+    outlines = {each.name: each.outline if isinstance(each, Local) else each.name for each in asked}
     return TrainingQuestions.of(outlines, settings.test, settings.data_dir, settings.out)
 
 
@@ -64,6 +64,13 @@ def load_exam(
     require_untemplated(questions)
     listings = load_listings(questions, orders, default=default_orders, data_dir=settings.data_dir)
     return Exam(whole, questions, listings, sample, unseen.left_out)
+
+
+def require_plain_for(asked: Sequence[Local | Remote], exams: Sequence[Exam]) -> None:
+    """`load_exam` knows the common chat templates, and this each model's own."""
+    prompters = [prompter for each in asked if isinstance(each, Local) for prompter in each.prompters.values()]
+    for prompter, exam in product(prompters, exams):
+        require_untemplated(exam.questions, prompter.frame)
 
 
 def claim_exam(run: RunFolder, exam: Exam, settings: BehaviourSettings, **facts: Any) -> None:

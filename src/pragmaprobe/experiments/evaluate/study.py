@@ -18,6 +18,7 @@ from pragmaprobe.experiments.behaviour.exams import (
     answer_tables,
     claim_exam,
     load_exam,
+    require_plain_for,
     tested_tables,
     training_of,
 )
@@ -52,6 +53,7 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
     asked = participants(settings, given)
     trained = training_of(asked, settings)
     exams = [load_exam(source, settings, settings.orders, DEFAULT_ORDERS, trained) for source in settings.test]
+    require_plain_for(asked, exams)
     pools = [_example_pool(exam, settings, trained) for exam in exams]
     jobs = [
         job

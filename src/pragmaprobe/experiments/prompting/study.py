@@ -17,6 +17,7 @@ from pragmaprobe.experiments.behaviour.exams import (
     answer_tables,
     claim_exam,
     load_exam,
+    require_plain_for,
     tested_tables,
     training_of,
 )
@@ -47,6 +48,7 @@ def prompting(model: Models = None, *, config: Path | str | None = None, **optio
     asked = participants(settings, given)
     trained = training_of(asked, settings)
     exams = [_exam(source, settings, trained) for source in settings.test]
+    require_plain_for(asked, exams)
     reads = settings.states and settings.base_url is None
     materials = load_materials(settings, None, settings.sample_seed, settings.data_dir) if reads else None
     jobs: list[Job] = []

@@ -28,10 +28,12 @@ def _ordering(tables: Tables) -> Iterator[str]:
     if len(rows):
         one = rows["series"].nunique() == 1
         cases = rows["dataset"] + ("" if one else " (" + rows["series"] + ")")
+        # The ordering is a claim about the objectives, and not about these seeds of them.
+        shown = rows["reliable"] & ~((rows["seed_low"] <= 0) & (rows["seed_high"] >= 0))
         verdicts = {
-            "holds on": rows["reliable"] & (rows["difference"] > 0),
-            "is reversed on": rows["reliable"] & (rows["difference"] < 0),
-            "is not shown on": ~rows["reliable"],
+            "holds on": shown & (rows["difference"] > 0),
+            "is reversed on": shown & (rows["difference"] < 0),
+            "is not shown on": ~shown,
         }
         named = cases + " (" + [_change(row) for _, row in rows.iterrows()] + ")"
         clauses = [f"{verdict} {listed(named[which].tolist())}" for verdict, which in verdicts.items() if which.any()]
@@ -49,7 +51,7 @@ def _change(row: pd.Series) -> str:
     """A change that the items show clearly can still rest on the luck of a few seeds."""
     unsteady = row["reliable"] and row["seed_low"] <= 0 <= row["seed_high"]
     points = interval(100 * row[["difference", "low", "high"]], "+.1f")
-    return f"{points} points" + ", though the interval across seeds holds 0" * bool(unsteady)
+    return f"{points} points over items, but the interval across seeds holds 0" if unsteady else f"{points} points"
 
 
 def _retention(tables: Tables) -> Iterator[str]:
