@@ -1,6 +1,5 @@
 """Keep the questions that any model of a run was tuned on out of the tests of all its models."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,7 +29,7 @@ def training_hashes(model: Model | str, tests: Sequence[str], data_dir: Path | N
     hashes, names, lost = set(), [model], []
     if isinstance(model, Model):
         hashes, names = trained_on(model.network), [model.name, model.network.name_or_path]
-    folders = [name for name in map(str, names) if name and os.path.isdir(os.path.expanduser(name))]
+    folders = [name for name in map(str, names) if name and Path(name).expanduser().is_dir()]
     for folder in folders:
         hashes |= read_trained_on(Path(folder).expanduser())
     for own, card in cards_without_hashes(folders).items():
