@@ -13,7 +13,7 @@ from pragmaprobe.evaluation.ranking_design import GOLD, ITEM
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import packed, stacked, unpacked
 from pragmaprobe.progress import say
-from pragmaprobe.reports.ranking_sheets import sheet_makers
+from pragmaprobe.reports.ranking_sheets import INDEX, sheet_makers
 from pragmaprobe.reports.run_folder import FORMAT_VERSION, RunFolder
 from pragmaprobe.reports.table_files import read_csv
 from pragmaprobe.storage import digest, write_atomically
@@ -73,7 +73,8 @@ def write_sheets(run: RunFolder) -> pd.DataFrame:
 
 def restore_record(out: Path) -> None:
     """Without run.json, the folder could not be opened. All but its settings follow from the parts."""
-    if not (out / "run.json").exists() and (out / "tables/key.csv").is_file() and (out / "tables/raters.csv").is_file():
+    exported = (out / "sheets" / INDEX).is_file() or (out / "tables/key.csv").is_file()
+    if exported and any(out.glob("parts/*.json")) and not (out / "run.json").exists():
         record = {"format_version": FORMAT_VERSION, "study": "human-study"}
         write_atomically(out / "run.json", json.dumps(record).encode())
 
