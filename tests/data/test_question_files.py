@@ -90,6 +90,23 @@ def test_letter_case_and_spacing_make_no_new_phenomenon_or_group(tmp_path):
     assert [(each.phenomenon, each.group) for each in questions] == [("Dry irony", "G1")] * 2 + [("Deceit", "g2")]
 
 
+def test_the_nineteenth_option_is_an_option(tmp_path):
+    letters = "abcdefghijklmnopqrst"
+    rows = [
+        ["question", *(f"option_{each}" for each in letters), "answer"],
+        ["Why?", *(f"no {x}" for x in letters), "S"],
+    ]
+    [question] = read(tmp_path, delimited(rows))
+    assert (len(question.options), question.options[question.gold]) == (20, "no s")
+
+
+def test_a_list_of_types_serves_option_columns_too(tmp_path):
+    [question] = read(
+        tmp_path, "question,option_01,option_02,option_03,option_types,answer\nWhy?,x,y,,literal|implied,2"
+    )
+    assert (question.option_types, question.gold) == (("literal", "implied"), 1)
+
+
 def test_an_empty_option_keeps_the_letters_of_the_others(tmp_path):
     [question] = read(tmp_path, "question,a,b,c,answer\nWhy?,Soup,,Milk,C\n")
     assert question.options[question.gold] == "Milk"
@@ -122,7 +139,8 @@ def test_options_and_their_types_can_be_lists(tmp_path, cell):
         ("q.csv", "question,a,A,answer\nWhy?,x,y,x\n", "occurs twice"),
         ("q.csv", "id,question,a,b,answer\n1,Why?,x,y,x\n1,How?,x,y,x\n", "id '1' occurs twice"),
         ("q.csv", "question,a,b,answer\n,x,y,x\n", "question is empty"),
-        ("q.csv", "question,a,b,answer\nZoë?,x,y,x\n".encode("cp1252"), "not UTF-8"),
+        ("q.csv", "question,option_1,option_2,answer\nWhy?,x,y,1\nHow?,x,y,0", "row 3.*from 1 to 2.*add 1 to each"),
+        ("q.json", '{"question": "Why \\ud83d", "options": "x|y", "answer": "x"}', "record 1: 'question' holds half"),
         ("q.jsonl", '{"question": "Why?"}\n{"question": }', "line 2"),
         ("q.json", "[" * 100_000, "nested deeper"),
         ("q.xlsx", "question,answer", "not an Excel workbook"),

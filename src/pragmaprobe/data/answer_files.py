@@ -1,14 +1,18 @@
 """Read free answers from a file, or from the run folder that wrote them."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from pragmaprobe.data.tables import Row, read_table, spell_alike
+from pragmaprobe.data.spellings import spell_alike
+from pragmaprobe.data.tables import Row, read_table
 from pragmaprobe.errors import PragmaprobeError, excerpt
+from pragmaprobe.progress import say
 from pragmaprobe.storage import restored
 
 _IN_A_RUN = ("tables/free_answers.csv", "tables/answers.csv")
 _NAMES = ("model", "prompt_format", "dataset", "item")
+_OTHER_COLUMNS = ("seed", "sample", "cut_off", "question", "gold", "cluster", "phenomenon")
 _ARM = {"objective": "{}", "lora": "LoRA {}", "layers": "{}", "train": "on {}"}
 
 
@@ -19,7 +23,22 @@ def read_answer_rows(source: Path, required: Collection[str]) -> list[Row]:
     if not path.is_file():
         raise PragmaprobeError(f"{source} is neither a file of answers nor a finished run with free answers.")
     rows = read_table(path, required)
-    spell_alike(rows, _NAMES)
+    spell_alike(path, rows, _NAMES)
+    known = {*required, *_NAMES, *_ARM, *_OTHER_COLUMNS}
+    for row in rows:
+        if (answer := row.cells.get("answer")) is None or answer != answer:
+            others = [name for name, cell in row.cells.items() if name not in known and cell not in (None, "")]
+            hint = f"if it is in {' or '.join(map(excerpt, others))}, rename that; " if others else ""
+            raise row.fault(f"'answer' is missing; {hint}remove the row if there is none, or give an empty text")
+    if path.parent.name != "tables" and (unused := dict.fromkeys(n for r in rows for n in r.cells if n not in known)):
+        listed = ", ".join(map(excerpt, unused))
+        if not any(row.text("answer") for row in rows):
+            raise PragmaprobeError(
+                f"{path}: 'answer' is empty in every row; if the answers are in {listed}, move them."
+            )
+        say(f"{path}: not using the columns {listed}. The answer that is judged is in 'answer'.")
+    if empty := [row for row in rows if not row.text("answer")]:
+        say(f"{empty[0].place}: the answer is empty, and is judged so. Empty answers: {len(empty)} of {len(rows)}.")
     return rows
 
 
@@ -40,7 +59,7 @@ def text_of(row: Row, column: str) -> str:
 
 def number_of(row: Row, column: str) -> int:
     """0 where the cell is empty or the column absent."""
-    text = row.text(column).lower().removesuffix(".0")
+    text = re.sub(r"\.0+$", "", row.text(column).lower())
     if not (text := {"": "0", "false": "0", "true": "1"}.get(text, text)).isdecimal():
         raise row.fault(f"{column!r} holds {excerpt(text)}; give a whole number")
     return int(text)

@@ -7,9 +7,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from pragmaprobe.data.images import CaptionedImage
-from pragmaprobe.data.limits import read_json_text
+from pragmaprobe.data.limits import require_shallow_json, text_and_notices
 from pragmaprobe.data.questions import plain
-from pragmaprobe.data.tables import SUFFIXES, read_table
+from pragmaprobe.data.spellings import name_lookalikes
+from pragmaprobe.data.tables import SUFFIXES, read_table, require_whole_characters
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 from pragmaprobe.progress import say
 
@@ -30,7 +31,9 @@ def captions_file(source: Path) -> Path:
             raise PragmaprobeError(f"{source} does not exist; give scenes, coco, a captions file, or its folder.")
         return source
     tables = sorted(file for file in source.glob("[!.~]*") if file.suffix.lower() in SUFFIXES)
-    tables = [file for file in tables if file.stem.lower() == "captions"] or tables
+    named = [file for file in tables if file.stem.lower() == "captions"]
+    # A .txt file beside a table is a README or a licence.
+    tables = [file for file in named or tables if file.suffix.lower() != ".txt"] or named or tables
     if len(tables) != 1:
         raise PragmaprobeError(f"{source} holds {len(tables)} tables; name the one with the columns image and caption.")
     return tables[0]
@@ -50,12 +53,17 @@ def read_captions(path: Path, folder: Path | None = None) -> list[CaptionedImage
         if held.split != entry.split:
             raise PragmaprobeError(f"{entry.place}: {entry.file} is in two splits; give all its rows the same one.")
         captions = [" ".join(caption.split()) for caption in entry.captions]
+        require_whole_characters(
+            f"{entry.place}: the entry for {excerpt(entry.file)}", " ".join((entry.file, *captions))
+        )
         if any(len(caption) > LONGEST_CAPTION for caption in captions):
             raise PragmaprobeError(f"{entry.place}: a caption has over {LONGEST_CAPTION} characters; shorten it.")
         # Sorted, so that the order of the rows decides nothing.
         distinct = tuple(sorted(filter(None, {*held.captions, *captions})))
         images[file] = CaptionedImage(held.item, distinct, file, entry.split)
     _listing.cache_clear()
+    if empty := [entry for entry in entries for caption in entry.captions if not caption]:
+        say(f"{empty[0].place}: a caption of {excerpt(empty[0].file)} is empty. Empty captions left out: {len(empty)}.")
     return list(images.values())
 
 
@@ -63,7 +71,8 @@ def _published_entries(path: Path) -> list[_Entry]:
     """None, unless the file is in one of the two published layouts."""
     if path.suffix.lower() != ".json":
         return []
-    text = read_json_text(path)
+    text, notices = text_and_notices(path)
+    require_shallow_json(path, text)
     try:
         content = json.loads(text)
     except ValueError:
@@ -72,17 +81,24 @@ def _published_entries(path: Path) -> list[_Entry]:
         return []
     try:
         if "annotations" in content:
-            return list(_coco(str(path), images, content["annotations"]))
-        return list(_karpathy(str(path), images)) if images and "sentences" in images[0] else []
+            entries = list(_coco(str(path), images, content["annotations"]))
+        else:
+            entries = list(_karpathy(str(path), images)) if images and "sentences" in images[0] else []
     except (KeyError, TypeError, AttributeError) as error:
         raise PragmaprobeError(
             f"{path} is laid out like COCO or the Karpathy split, but a record lacks or misstates {first_line(error)}; "
             "use the published captions file."
         ) from error
+    if entries and notices:
+        say(" ".join(notices))
+    return entries
 
 
 def _coco(place: str, images: Iterable[Any], annotations: Iterable[Any]) -> Iterator[_Entry]:
-    files = {image["id"]: image["file_name"].strip() for image in images}
+    files: dict[Any, str] = {}
+    for image in images:
+        if files.setdefault(image["id"], image["file_name"].strip()) != image["file_name"].strip():
+            raise PragmaprobeError(f"{place}: two images have the id {image['id']!r}; give each its own.")
     yield from (_Entry(place, file, [], "") for file in files.values())
     for each in annotations:
         if each["image_id"] not in files:
@@ -100,7 +116,8 @@ def _table_entries(path: Path) -> Iterator[_Entry]:
     rows = read_table(path, required=("image", "caption"))
     if unused := dict.fromkeys(name for row in rows for name in row.cells if name not in ("image", "caption", "split")):
         say(f"{path}: not using the columns {', '.join(map(excerpt, unused))}. Each caption takes a row of its own.")
-    filled = ["image", *["split"] * any(row.text("split") for row in rows)]
+    filled = ["image", "split"] if any(row.text("split") for row in rows) else ["image"]
+    name_lookalikes(path, "split", (plain(row.text("split")) for row in rows))
     for row in rows:
         for column in filled:
             if not row.text(column):
@@ -113,7 +130,7 @@ def _table_entries(path: Path) -> Iterator[_Entry]:
 def _found(root: Path, name: str) -> Path:
     """A name may be typed with backslashes, or in another letter case."""
     file = root / name.replace("\\", "/")
-    alike = _listing(file.parent).get(file.name.casefold(), [])
+    alike = _listing(file.parent).get(plain(file.name), [])
     return alike[0] if len(alike) == 1 else file
 
 
@@ -121,7 +138,7 @@ def _found(root: Path, name: str) -> Path:
 def _listing(folder: Path) -> dict[str, list[Path]]:
     files: dict[str, list[Path]] = {}
     for file in folder.glob("*"):
-        files.setdefault(file.name.casefold(), []).append(file)
+        files.setdefault(plain(file.name), []).append(file)
     return files
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from pragmaprobe.data.decoding import decoded
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.progress import say
 
 LARGEST_FILE_MB = 200
 MOST_ROWS = 2_000_000
@@ -19,23 +21,26 @@ _NOT_A_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
 
 
 def read_text(path: Path, largest_mb: float = LARGEST_FILE_MB) -> str:
-    require_size(path, largest_mb)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise PragmaprobeError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8').") from error
-    require_at_most(path, text.count("\n"), MOST_ROWS, "rows")
-    require_at_most(path, sum(map(text.count, ",;\t|[{")), MOST_CELLS, "separators")
+    text, notices = text_and_notices(path, largest_mb)
+    for notice in notices:
+        say(notice)
     return text
 
 
-def read_json_text(path: Path) -> str:
-    text = read_text(path)
+def text_and_notices(path: Path, largest_mb: float = LARGEST_FILE_MB) -> tuple[str, list[str]]:
+    """For a reader that may find that the file is of another kind, and should then say nothing."""
+    require_size(path, largest_mb)
+    text, notices = decoded(path)
+    require_at_most(path, text.count("\n"), MOST_ROWS, "rows")
+    require_at_most(path, sum(map(text.count, ",;\t|[{")), MOST_CELLS, "separators")
+    return text, notices
+
+
+def require_shallow_json(path: Path, text: str) -> None:
     marks = np.frombuffer(_NOT_A_BRACKET.sub("", text).encode(), np.uint8)
     steps = np.where((marks == ord("[")) | (marks == ord("{")), np.int8(1), np.int8(-1))
     if steps.cumsum(dtype=np.int32).max(initial=0) > DEEPEST_JSON:
         raise PragmaprobeError(f"{path} is nested deeper than the limit of {DEEPEST_JSON} levels; flatten it.")
-    return text
 
 
 def require_size(path: Path, largest_mb: float = LARGEST_FILE_MB) -> None:

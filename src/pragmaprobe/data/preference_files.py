@@ -13,6 +13,7 @@ from pragmaprobe.storage import digest
 
 _COLUMNS = ("prompt", "chosen", "rejected")
 _CONTEXT_COLUMNS = ("system", "input", "history", "context")
+_MESSAGE_PARTS = ("reasoning_content", "reasoning", "thinking", "tool_calls")
 _MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""")
 
 
@@ -59,6 +60,8 @@ def _turns(row: Row, column: str) -> list[tuple[str, str]]:
         return [("user" if column == "prompt" else "assistant", text)] if text else []
     if not all(isinstance(message, dict) and {"role", "content"} <= message.keys() for message in value):
         raise row.fault(f"{column!r} is a list, and each entry needs a role and a content")
+    if lost := [name for message in value for name in _MESSAGE_PARTS if message.get(name)]:
+        raise row.fault(f"{lost[0]!r} in {column!r} would be left out; make it part of 'content', or remove it")
     turns = [(str(message["role"]).lower(), row.as_text(message["content"], column)) for message in value]
     allowed = (["user"],) if column == "prompt" else (["assistant"], ["user", "assistant"])
     if [role for role, _ in turns] not in allowed:

@@ -5,17 +5,20 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from string import ascii_lowercase
 
+from pragmaprobe.data.json_records import as_written
 from pragmaprobe.data.question_groups import grouped
 from pragmaprobe.data.questions import Question, plain
-from pragmaprobe.data.tables import Row, group_column, read_table, spell_alike
+from pragmaprobe.data.spellings import name_lookalikes, spell_alike
+from pragmaprobe.data.tables import Row, group_column, read_table
 from pragmaprobe.errors import excerpt
 from pragmaprobe.progress import say
 
-_OPTION = re.compile(r"((?:option|choice|answer)_?)((?!s$)[a-z]|\d+)")
+_OPTION = re.compile(r"((?:option|choice|answer)(?!s$)_?)([a-z]|\d+)")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _LIST_COLUMNS = ("options", "choices")
 _FIELDS = {"id", "question", "answer", "context", "utterance", "phenomenon", "group", "paraphrase", "option_types"}
@@ -34,8 +37,9 @@ _Reading = Callable[[str, Sequence[_Option]], int | None]
 def read_questions(path: Path) -> tuple[Question, ...]:
     rows = read_table(path, required=("question", "answer"))
     grouping = group_column(rows)
-    spell_alike(rows, ("phenomenon", grouping))
+    spell_alike(path, rows, ("phenomenon", grouping))
     options = [_options(row) for row in rows]
+    name_lookalikes(path, "option_types", (option.kind for offered in options for option in offered))
     questions: dict[str, Question] = {}
     for number, (row, offered, gold) in enumerate(zip(rows, options, _golds(rows, options), strict=True), 1):
         filled = [option for option in offered if option.text]
@@ -62,7 +66,7 @@ def read_questions(path: Path) -> tuple[Question, ...]:
 
 
 def _unused_columns(row: Row) -> list[str]:
-    used = {*_FIELDS, *_LIST_COLUMNS}
+    used = {*_FIELDS, _list_column(row), *(name for name in _LIST_COLUMNS if not row.cells.get(name))}
     for label, name in ({} if _list_column(row) else _option_columns(row)).items():
         used |= {name, f"type_{label}", f"{name}_type"}
     return [name for name in row.cells if name not in used]
@@ -84,6 +88,10 @@ def _options(row: Row) -> list[_Option]:
         columns = _option_columns(row)
         labelled = {label: row.text(name) for label, name in columns.items()}
         kinds = [row.text(f"type_{label}") or row.text(f"{name}_type") for label, name in columns.items()]
+        if not any(kinds) and (kinds := list(_list_cell(row, "option_types").values()) or kinds):
+            if len(kinds) > len(labelled) or any(list(labelled.values())[len(kinds) :]):
+                raise row.fault("its option_types do not match its options; give one for each")
+            kinds += [""] * (len(labelled) - len(kinds))
     if len(set(labelled.values()) - {""}) < 2:
         raise row.fault("it needs two different options, in columns option_a, option_b, ... or a list in 'options'")
     return [_Option(label, text, plain(kind)) for (label, text), kind in zip(labelled.items(), kinds, strict=True)]
@@ -93,7 +101,7 @@ def _option_columns(row: Row) -> dict[str, str]:
     series: dict[tuple[str, bool], dict[str, str]] = {}
     for name in row.cells:
         if match := _OPTION.fullmatch(name):
-            series.setdefault((match[1].rstrip("_"), match[2].isalpha()), {})[match[2]] = name
+            series.setdefault((match[1].rstrip("_"), match[2].isalpha()), {})[_symbol(match[2])] = name
     if len(letters := list(takewhile(row.cells.__contains__, ascii_lowercase))) > 1:
         series["", True] = {letter: letter for letter in letters}
     if len(series) > 1:
@@ -108,7 +116,11 @@ def _list_cell(row: Row, column: str) -> dict[str, str]:
     if isinstance(value, str) and value.strip():
         value = _parse_list(row, column, value.strip())
     if isinstance(value, dict):
-        return {plain(str(label)): row.as_text(text, column) for label, text in value.items()}
+        if len(labelled := {plain(str(label)): row.as_text(text, column) for label, text in value.items()}) < len(
+            value
+        ):
+            raise row.fault(f"{column!r} has two labels that differ only in letter case; rename one")
+        return labelled
     if value and not isinstance(value, list | str):
         raise row.fault(f'{column!r} is not a list; write it as ["one", "two"] or one|two')
     texts = value if isinstance(value, list) else []
@@ -120,7 +132,7 @@ def _parse_list(row: Row, column: str, text: str) -> object:
         return text.split("|")
     # pandas writes a list as Python does, and Python would join two texts that have no comma between them.
     commas_missing = re.search(r"@\s*@", _QUOTED.sub("@", text))
-    for parse in () if commas_missing else (json.loads, ast.literal_eval):
+    for parse in () if commas_missing else (partial(json.loads, parse_float=as_written), ast.literal_eval):
         try:
             return parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -155,7 +167,7 @@ def _by_number(first: int) -> _Reading:
 
 def _symbol(answer: str) -> str:
     """'B', 'b)', '(B)', 'Option B' and '2.0' are labels too."""
-    match = re.fullmatch(r"(?:option|choice|answer)?[ _]?\(?([a-z]|\d+)(?:\.0|[.)])?", plain(answer))
+    match = re.fullmatch(r"(?:option|choice|answer)?[ _]?\(?(?:0+(?=\d))?([a-z]|\d+)(?:\.0+|[.)])?", plain(answer))
     return match[1] if match else plain(answer)
 
 
@@ -165,6 +177,19 @@ _READINGS: dict[str, _Reading] = {
     "a number counted from 1": _by_number(1),
     "a number counted from 0": _by_number(0),
 }
+
+
+def _why_no_option(answer: str, options: Sequence[_Option]) -> str:
+    if not answer:
+        return "the answer is empty; give an option's text or letter"
+    numbers = [option.label for option in options if option.label.isdecimal()]
+    if numbers and _symbol(answer).isdecimal() and _symbol(answer) not in numbers:
+        mend = "count from 0, add 1 to each" if numbers[0] == "1" else "count from 1, take 1 from each"
+        return (
+            f"the answer is {answer}, and the option columns are numbered from {numbers[0]} to {numbers[-1]}; if the "
+            f"answers {mend}, or give them as letters"
+        )
+    return f"the answer {excerpt(answer)} is not among the options; give an option's text or letter"
 
 
 def _golds(rows: Sequence[Row], options: Sequence[Sequence[_Option]]) -> list[int]:
@@ -177,7 +202,7 @@ def _golds(rows: Sequence[Row], options: Sequence[Sequence[_Option]]) -> list[in
             {n: i for n, i in indices.items() if i is not None and 0 <= i < len(offered) and offered[i].text}
         )
         if not readings[-1]:
-            raise row.fault(f"the answer {excerpt(answer)} is not among the options; give an option's text or letter")
+            raise row.fault(_why_no_option(answer, offered))
     fit_all = [name for name in _READINGS if all(name in reading for reading in readings)]
     counted = [name for name in _READINGS if "counted" in name and any(set(found) == {name} for found in readings)]
     golds = []

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pragmaprobe.data.questions import plain
+from pragmaprobe.data.spellings import name_lookalikes
 from pragmaprobe.data.stimuli import UNITS, Stimulus, group_names
 from pragmaprobe.data.tables import MissingColumns, Row, column_name, group_column, read_table
 from pragmaprobe.errors import PragmaprobeError, excerpt
@@ -16,18 +18,15 @@ _MARKED = re.compile(r"\[\[((?:(?!\[\[).)*?)\]\]", re.DOTALL)
 
 def read_stimuli(path: Path, factors: Sequence[str]) -> tuple[Stimulus, ...]:
     columns = [column_name(factor) for factor in factors]
-    try:
-        rows = read_table(path, required=("text", *columns))
-    except MissingColumns as error:
-        if not set(columns) & set(error.missing):
-            raise
-        raise PragmaprobeError(f"{error} Or name your own factors with --factor.") from error
+    rows = _rows(path, columns)
     grouping = "group" if "item" in columns else group_column(rows)
     known = {"id", "text", "context", grouping, *UNITS, *columns}
     if unused := dict.fromkeys(name for row in rows for name in row.cells if name not in known):
         say(f"{path}: not using the columns {', '.join(map(excerpt, unused))}. --factor makes a column a factor.")
     for row in rows:
         row.cells.update({column: _unmarked(row, column) for column in ("text", "context")})
+    for column in (*columns, grouping, "task", "frame"):
+        name_lookalikes(path, column, {plain(row.text(column)): row.text(column) for row in rows}.values())
     written = as_stimuli(rows, factors)
     named = [replace(each, group=plain(row.text(grouping))) for each, row in zip(written, rows, strict=True)]
     # Which contexts are stock ones shows in the whole file, and may not in a sample of it.
@@ -37,9 +36,27 @@ def read_stimuli(path: Path, factors: Sequence[str]) -> tuple[Stimulus, ...]:
     )
 
 
+def _rows(path: Path, columns: Sequence[str]) -> list[Row]:
+    """Dialogue corpora call the text `utterance`."""
+    try:
+        return read_table(path, required=("text", *columns))
+    except MissingColumns as error:
+        if "text" in error.missing and "utterance" not in columns:
+            with suppress(MissingColumns):
+                rows = read_table(path, required=("utterance", *columns))
+                for row in rows:
+                    row.cells["text"] = row.cells.pop("utterance", None)
+                return rows
+        if not set(columns) & set(error.missing):
+            raise
+        raise PragmaprobeError(f"{error} Or name your own factors with --factor.") from error
+
+
 def _unmarked(row: Row, column: str) -> str:
     """Double brackets mark some words for the researcher, and are not for the model to read."""
-    text = _MARKED.sub(r"\1", row.text(column))
+    cell = row.cells.get(column)
+    turns = cell if column == "context" and isinstance(cell, list) else [cell]
+    text = _MARKED.sub(r"\1", "\n".join(row.as_text(turn, column) for turn in turns))
     if "[[" in text or "]]" in text:
         raise row.fault(f"{column!r} has a [[ or ]] without its partner; mark words [[like this]]")
     return text

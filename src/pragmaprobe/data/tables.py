@@ -1,30 +1,37 @@
 """Read a user's table from CSV, TSV, XLSX, JSON or JSON Lines."""
 
-import csv
-import io
-import json
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pragmaprobe.data import limits
+import regex
+
+from pragmaprobe.data import delimited, limits
+from pragmaprobe.data.json_records import read_records
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.workbooks import Unreadable, read_sheets
-from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
+from pragmaprobe.errors import PragmaprobeError, excerpt
+from pragmaprobe.progress import say
 
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson")
+_DELIMITED = (".csv", ".tsv", ".txt")
+_WORKBOOKS = (".xlsx", ".xlsm")
+SUFFIXES = (*_DELIMITED, *_WORKBOOKS, ".json", ".jsonl", ".ndjson")
 
-_SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
-_TOO_LONG = f"a cell longer than the limit of {limits.LONGEST_TEXT:,} characters"
+_LONGEST_NAME = 100
+_ROWS_OF_A_HABIT = 3
+_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
+_INVISIBLE = regex.compile(r"\p{Format}")
 
 
 @dataclass(frozen=True)
 class Row:
-    """One record. Column names are in lower case, with `_` between words."""
+    """One record. Column names are in lower case, with `_` between words. A missing value is None."""
 
     place: str
     cells: dict[str, Any]
@@ -42,6 +49,7 @@ class Row:
         if isinstance(value, float) and value.is_integer():
             return str(int(value))
         limits.require_at_most(f"{self.place}: {column!r}", len(str(value)), limits.LONGEST_TEXT, "characters")
+        require_whole_characters(f"{self.place}: {column!r}", str(value))
         return str(value).replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").strip()
 
     def fault(self, what: str) -> PragmaprobeError:
@@ -55,32 +63,36 @@ class MissingColumns(PragmaprobeError):
     missing: Collection[str] = ()
 
 
+_Read = tuple[list[Row], list[str]]
+"""Rows, and notices of what was passed over."""
+
+
 def read_table(path: Path, required: Collection[str]) -> list[Row]:
     """Read every row that is not empty. The header is the first row that names the required columns."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise PragmaprobeError(f"{path}: cannot read this kind of file; save it as one of {', '.join(SUFFIXES)}.")
     limits.require_size(path)
-    delimited = suffix in (".csv", ".tsv")
-    if suffix == ".xlsx" and path.stat().st_size:
-        rows = _read_workbook(path, required)
-    elif not (text := (limits.read_text if delimited else limits.read_json_text)(path)).strip():
-        raise PragmaprobeError(f"{path} is empty; it needs the columns {_listed(required)}, and at least one row.")
-    elif delimited:
-        rows = _read_delimited(path, text, required)
+    if suffix in _WORKBOOKS and path.stat().st_size:
+        rows, notices = _read_workbook(path, required)
     else:
-        rows = _read_json(path, text, required)
+        text, encoding = limits.text_and_notices(path)
+        if not text.strip():
+            raise PragmaprobeError(f"{path} is empty; it needs the columns {_listed(required)}, and at least one row.")
+        rows, notices = (_read_delimited if suffix in _DELIMITED else _read_json)(path, text, required)
+        notices = encoding + notices
     if not rows:
         raise PragmaprobeError(f"{path} has no rows; add at least one.")
+    for notice in notices:
+        say(notice)
     return rows
 
 
-def spell_alike(rows: Iterable[Row], columns: Collection[str]) -> None:
-    """A name that is typed in several ways, such as Irony and irony, takes its first spelling in its column."""
-    first: dict[tuple[str, str], str] = {}
-    for row in rows:
-        for column in row.cells.keys() & columns:
-            row.cells[column] = first.setdefault((column, plain(row.text(column))), row.text(column))
+def require_whole_characters(place: str, text: str) -> None:
+    if half := _HALF_A_CHARACTER.search(text):
+        raise PragmaprobeError(
+            f"{place} holds half of a character ({ascii(half[0])[1:-1]}), as where an emoji was cut; delete it."
+        )
 
 
 def group_column(rows: Sequence[Row]) -> str:
@@ -91,64 +103,49 @@ def group_column(rows: Sequence[Row]) -> str:
     return "item" if len(set(items)) < len(items) else "group"
 
 
-def _read_delimited(path: Path, text: str, required: Collection[str]) -> list[Row]:
+def column_name(cell: Any) -> str:
+    return "" if cell is None else _name(str(cell))
+
+
+@lru_cache(maxsize=1024)
+def _name(text: str) -> str:
+    return re.sub(r"[\s_-]+", "_", plain(_INVISIBLE.sub("", unicodedata.normalize("NFKC", text))))
+
+
+def _read_delimited(path: Path, text: str, required: Collection[str]) -> _Read:
     top = text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
     for line in top:
-        limits.require_at_most(path, max(map(line.count, _SEPARATORS)), limits.MOST_COLUMNS, "columns")
-    try:
-        splits = [
-            (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-            for number, line in enumerate(top)
-            for separator in _SEPARATORS
-        ]
-        skipped, separator, _ = splits[_find_header(str(path), [cells for _, _, cells in splits], required)]
-    except csv.Error as error:
-        raise PragmaprobeError(f"{path}: one of its first lines has {_TOO_LONG}; shorten it.") from error
-    body = text.split("\n", skipped)[-1]
-    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
-    grid: list[list[str]] = []
-    try:
-        grid.extend(reader)
-    except csv.Error as error:
-        raise PragmaprobeError(
-            f"{path}, row {skipped + len(grid) + 1}: a quotation mark is unbalanced, or it has {_TOO_LONG}. "
-            'Put the whole cell in quotes, and double those inside it: "".'
-        ) from error
-    return list(_rows_under_header(str(path), grid, skipped + 1))
+        limits.require_at_most(path, max(map(line.count, delimited.SEPARATORS)), limits.MOST_COLUMNS, "columns")
+    splits = [(number, separator) for number in range(len(top)) for separator in delimited.SEPARATORS]
+    headers = [delimited.header_cells(top[number], separator) for number, separator in splits]
+    skipped, separator = splits[_find_header(str(path), headers, required)]
+    grid, notices = delimited.read_grid(str(path), text.split("\n", skipped)[-1], separator, skipped + 1)
+    above = [[] if line.lower().startswith("sep=") else line.split(separator) for line in top[:skipped]]
+    rows, passed_over = _rows_of_grid(str(path), [*above, *grid], skipped, required)
+    return rows, notices + passed_over
 
 
-def _read_workbook(path: Path, required: Collection[str]) -> list[Row]:
-    grids = read_sheets(path)
-    headed = [title for title, grid in grids.items() if any(_names(row) >= set(required) for row in grid)]
+def _read_workbook(path: Path, required: Collection[str]) -> _Read:
+    sheets = read_sheets(path)
+    headed = [sheet for sheet in sheets if any(_names(row) >= set(required) for row in sheet.grid)]
+    headed = [sheet for sheet in headed if not sheet.hidden] or headed
     if len(headed) > 1:
-        raise PragmaprobeError(f"{path}: the sheets {_listed(headed)} each hold a table; keep one in a file.")
-    grid = grids[headed[0]] if headed else [row for grid in grids.values() for row in grid]
-    start = _find_header(str(path), grid, required)
-    return list(_rows_under_header(str(path), grid[start:], start + 1))
+        titles = _listed(sheet.title for sheet in headed)
+        raise PragmaprobeError(f"{path}: the sheets {titles} each hold a table; keep one in a file.")
+    grid = headed[0].grid if headed else [row for sheet in sheets for row in sheet.grid]
+    rows, notices = _rows_of_grid(str(path), grid, _find_header(str(path), grid, required), required)
+    if others := [sheet.title for sheet in sheets if sheet is not headed[0]]:
+        notices.append(f"{path}: reading the sheet {headed[0].title!r}, and not {_listed(others)}.")
+    if hidden := headed[0].hidden_rows:
+        notices.append(f"{path}: hidden rows are read too: {len(hidden)}, from row {hidden[0]}. Delete any to omit.")
+    return rows, notices
 
 
-def _read_json(path: Path, text: str, required: Collection[str]) -> list[Row]:
-    decoder, space = json.JSONDecoder(), re.compile(r"\s*")
-    values: list[Any] = []
-    text, at = text.rstrip(), 0
-    try:
-        while at < len(text):
-            value, at = decoder.raw_decode(text, space.match(text, at).end())  # type: ignore[union-attr]
-            values.append(value)
-            limits.require_at_most(path, len(values), limits.MOST_ROWS, "rows")
-    except PragmaprobeError:
-        raise
-    except ValueError as error:
-        raise PragmaprobeError(f"{path} is not valid JSON ({first_line(error)}); mend it there.") from error
-    if len(values) == 1 and isinstance(values[0], dict) and not _names(values[0]) & set(required):
-        lists = [value for value in values[0].values() if isinstance(value, list)]
-        if len(lists) == 1 and (not lists[0] or isinstance(lists[0][0], dict)):
-            values = lists
-    if len(values) == 1 and isinstance(values[0], list):
-        values = values[0]
-    limits.require_at_most(path, len(values), limits.MOST_ROWS, "rows")
+def _read_json(path: Path, text: str, required: Collection[str]) -> _Read:
+    limits.require_shallow_json(path, text)
+    records, notices = read_records(path, text, lambda keys: bool(_names(keys) & set(required)))
     rows = []
-    for number, record in enumerate(values, 1):
+    for number, record in enumerate(records, 1):
         place = f"{path}, record {number}"
         if record and not isinstance(record, dict):
             raise PragmaprobeError(f"{place} is not an object; give each record the keys {_listed(required)}.")
@@ -156,13 +153,14 @@ def _read_json(path: Path, text: str, required: Collection[str]) -> list[Row]:
             rows.append(Row(place, dict(zip(_columns(place, record), record.values(), strict=True))))
     if rows:
         _find_header(str(path), [list(dict.fromkeys(name for row in rows for name in row.cells))], required)
-    return rows
+    return rows, notices
 
 
 def _find_header(place: str, candidates: Sequence[Sequence[Any]], required: Collection[str]) -> int:
-    found = [_names(cells) for cells in candidates]
-    for index, names in enumerate(found):
-        if names >= set(required):
+    found = []
+    for index, cells in enumerate(candidates):
+        found.append(_names(cells))
+        if found[-1] >= set(required):
             return index
     if not any(found):
         raise PragmaprobeError(f"{place} is empty; it needs the columns {_listed(required)}, and at least one row.")
@@ -174,16 +172,58 @@ def _find_header(place: str, candidates: Sequence[Sequence[Any]], required: Coll
     raise fault
 
 
-def _rows_under_header(source: str, grid: Sequence[Sequence[Any]], header_row: int) -> Iterator[Row]:
-    columns = _columns(f"{source}, row {header_row}", grid[0])
-    last_named = max(index for index, name in enumerate(columns) if name)
-    for number, cells in enumerate(grid[1:], header_row + 1):
-        filled = [index for index, cell in enumerate(cells) if cell is not None and str(cell).strip()]
-        row = Row(f"{source}, row {number}", {name: cell for name, cell in zip(columns, cells, strict=False) if name})
-        if filled and filled[-1] > last_named:
-            raise row.fault("it has more cells than the header; name the column, or quote a text with a separator")
-        if filled and [column_name(cell) for cell in cells[: last_named + 1]] != columns[: last_named + 1]:
-            yield row
+def _rows_of_grid(source: str, grid: Sequence[Sequence[Any]], start: int, required: Collection[str]) -> _Read:
+    """The rows under the header at `start`. Where files were joined, each has its own header."""
+    filled = [(number, cells) for number, cells in enumerate(grid, 1) if any(map(_is_filled, cells))]
+    notices = [f"{source}: not using the rows above the header, row {start + 1}."] if filled[0][0] <= start else []
+    columns = _columns(f"{source}, row {start + 1}", grid[start])
+    body = [(number, cells) for number, cells in filled if number > start + 1]
+    habitual = _ends_rows_in_separators(grid[start], [cells for _, cells in body])
+    rows, unnamed = [], set[int]()
+    for number, cells in body:
+        place = f"{source}, row {number}"
+        if _is_header(cells, columns, required):
+            columns = _columns(place, cells)
+            continue
+        loose = [i for i, cell in enumerate(cells) if not (i < len(columns) and columns[i]) and _is_filled(cell)]
+        # A stray separator moves the later cells along. Only a last cell that must be filled would show that.
+        padded = [*cells, *[""] * (len(columns) - len(cells))]
+        would_show = columns[-1] in required and _is_filled(padded[len(columns) - 1])
+        may_have_moved = len(cells) > len(columns) and not (habitual or would_show)
+        if may_have_moved or (loose and not any(columns[loose[-1] :])):
+            raise PragmaprobeError(
+                f"{place}: it has more cells than the header; name the column, or quote a text with a separator."
+            )
+        # R and pandas number the rows in a first column with no header.
+        unnamed.update(index for index in loose if index or not str(cells[0]).strip().isdecimal())
+        rows.append(Row(place, {name: cell for name, cell in zip(columns, padded, strict=False) if name}))
+    if unnamed:
+        numbers = ", ".join(str(index + 1) for index in sorted(unnamed))
+        notices.append(f"{source}: not using the filled columns that have no header: column {numbers}.")
+    return rows, notices
+
+
+def _is_header(cells: Sequence[Any], columns: Sequence[str], required: Collection[str]) -> bool:
+    """Options may be words like 'question' and 'answer', so a header must also be much like the one before it."""
+    named = [_name(cell) if isinstance(cell, str) and len(cell) < _LONGEST_NAME else "" for cell in cells]
+    if not (names := set(named) - {""}) >= set(required):
+        return False
+    in_place = all(named.index(name) == columns.index(name) for name in required)
+    return in_place or names <= set(columns) or names >= set(columns) - {""}
+
+
+def _ends_rows_in_separators(header: Sequence[Any], rows: Sequence[Sequence[Any]]) -> bool:
+    """Some programs do. A comma in a text is told from that by the space after it."""
+
+    def is_spaced(cells: Sequence[Any]) -> bool:
+        return any(str(cell).startswith(" ") for cell in cells)
+
+    alike = len({len(cells) for cells in rows}) == 1 and (is_spaced(header) or not any(map(is_spaced, rows)))
+    return len(rows) >= _ROWS_OF_A_HABIT and alike
+
+
+def _is_filled(cell: Any) -> bool:
+    return cell is not None and bool(str(cell).strip())
 
 
 def _columns(place: str, cells: Collection[Any]) -> list[str]:
@@ -193,10 +233,6 @@ def _columns(place: str, cells: Collection[Any]) -> list[str]:
         if name and count > 1:
             raise PragmaprobeError(f"{place}: the column {name!r} occurs twice; rename or remove one.")
     return columns
-
-
-def column_name(cell: Any) -> str:
-    return "" if cell is None else re.sub(r"[\s_-]+", "_", plain(str(cell)))
 
 
 def _names(cells: Iterable[Any]) -> set[str]:

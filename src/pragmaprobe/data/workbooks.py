@@ -3,17 +3,20 @@
 import datetime
 import re
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from pragmaprobe.data.limits import require_at_most
+from pragmaprobe.data.number_formats import shown
 from pragmaprobe.errors import PragmaprobeError
 
 LARGEST_UNPACKED_MB = 100
 MOST_CELLS = 3_000_000
-"""openpyxl holds every cell up to the last that has a value or a format, as an object."""
+"""openpyxl holds every cell that has a value or a format as an object."""
+ERROR_VALUES = frozenset(("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!"))
 _RANGE = re.compile(rb"""<(?:\w{1,20}:)?(?:mergeCell|hyperlink)\s[^<>]*?\bref=["']([$\w]{1,12}:[$\w]{1,12})""")
 _CELLS = "cells, counting empty ones that are formatted or merged"
 
@@ -25,26 +28,44 @@ class Unreadable:
     reason: str
 
 
-def read_sheets(path: Path) -> dict[str, list[list[Any]]]:
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    grid: list[list[Any]]
+    hidden: bool
+    hidden_rows: list[int]
+    """The numbers of the filled rows that are hidden, by hand or by a filter."""
+
+
+def read_sheets(path: Path) -> list[Sheet]:
+    """The sheets that hold anything."""
     import openpyxl
 
     try:
         _require_small(path)
-        shown, typed = (openpyxl.load_workbook(path, data_only=flag) for flag in (True, False))
+        results, typed = (openpyxl.load_workbook(path, data_only=flag) for flag in (True, False))
     except PragmaprobeError:
         raise
-    except (zipfile.BadZipFile, KeyError, ParseError, ValueError) as error:
-        raise PragmaprobeError(f"{path} is not an Excel workbook; save it again as .xlsx.") from error
-    require_at_most(path, sum(sheet.max_row * sheet.max_column for sheet in shown.worksheets), MOST_CELLS, _CELLS)
-    grids = {}
-    for sheet, source in zip(shown.worksheets, typed.worksheets, strict=True):
-        grid = [[_value(cell, source.cell(cell.row, cell.column)) for cell in row] for row in sheet.iter_rows()]
+    except (zipfile.BadZipFile, zlib.error, OSError, KeyError, ParseError, ValueError, TypeError) as error:
+        raise PragmaprobeError(f"{path} is not an Excel workbook; save it as .xlsx, with no password.") from error
+    sheets, cells = [], 0
+    for sheet, source in zip(results.worksheets, typed.worksheets, strict=True):
+        # The public ways to walk a sheet make every cell up to the last that has so much as a colour.
+        if not (filled := {place: cell for place, cell in source._cells.items() if cell.value is not None}):
+            continue
+        height, width = map(max, zip(*filled, strict=True))
+        require_at_most(path, cells := cells + height * width, MOST_CELLS, "cells")
+        grid: list[list[Any]] = [[""] * width for _ in range(height)]
+        for (row, column), cell in filled.items():
+            grid[row - 1][column - 1] = _value(sheet.cell(row, column), cell)
         # A cell merged down a column, such as one context for several questions, belongs to each of its rows.
         for merged in sheet.merged_cells.ranges:
-            for row in grid[merged.min_row : merged.max_row]:
-                row[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
-        grids[sheet.title] = grid
-    return grids
+            if (merged.min_row, merged.min_col) in filled:
+                for below in grid[merged.min_row : merged.max_row]:
+                    below[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
+        hidden = {number for number, row in sheet.row_dimensions.items() if row.hidden} & {row for row, _ in filled}
+        sheets.append(Sheet(sheet.title, grid, sheet.sheet_state != "visible", sorted(hidden)))
+    return sheets
 
 
 def _require_small(path: Path) -> None:
@@ -60,11 +81,16 @@ def _require_small(path: Path) -> None:
         require_at_most(path, cells, MOST_CELLS, _CELLS)
 
 
-def _value(cell: Any, source: Any) -> Any:
+def _value(cell: Any, source: Any) -> str | Unreadable:
+    from openpyxl.utils.escape import unescape
+
     if cell.data_type == "e" or (source.data_type == "f" and cell.value is None and cell.data_type == "n"):
         return Unreadable("a formula with no result")
     if isinstance(cell.value, datetime.date | datetime.time | datetime.timedelta):
         return Unreadable("a date or a time")
-    if cell.data_type == "n" and cell.value is not None and "%" in cell.number_format:
-        return f"{100 * cell.value:g}%"
-    return cell.value
+    if isinstance(cell.value, bool):
+        return str(cell.value).upper()
+    if isinstance(cell.value, int | float):
+        text = shown(cell.value, cell.number_format)
+        return Unreadable(f"a number in the format {cell.number_format}") if text is None else text
+    return str(unescape(cell.value or "")).replace("\r\n", "\n").replace("\r", "\n")

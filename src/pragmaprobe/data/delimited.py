@@ -1,0 +1,113 @@
+"""Split CSV and TSV text into cells.
+
+The csv module cannot do this: it does not say which cells were quoted, which is all that tells R's missing value from
+the text "NA", and it cannot read a typed cell such as `"Great" service`.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from pragmaprobe.data.limits import LONGEST_TEXT
+from pragmaprobe.data.workbooks import ERROR_VALUES, Unreadable
+from pragmaprobe.errors import PragmaprobeError
+
+SEPARATORS = ",;\t|"
+_HOW_TO_QUOTE = 'Put a cell that has a quotation mark in quotes, and double those inside it: "".'
+
+
+class _Quoted(str):
+    """A cell that stood in quotation marks."""
+
+
+def header_cells(line: str, separator: str) -> list[str]:
+    return _record(line, 0, separator)[0]
+
+
+def read_grid(source: str, text: str, separator: str, first_row: int) -> tuple[list[list[Any]], list[str]]:
+    """The header and the rows under it, and notices. A missing value is None."""
+    records = _records(text, separator)
+    header = next(records)[0]
+    quotes_texts = all(isinstance(cell, _Quoted) for cell in header if cell)
+    grid: list[list[Any]] = [header]
+    typed_quotes, bare_na = False, 0
+    for number, (cells, written) in enumerate(records, first_row + 1):
+        place = f"{source}, row {number}"
+        if len(written) > LONGEST_TEXT and max(map(len, cells)) > LONGEST_TEXT:
+            raise PragmaprobeError(f"{place} has a cell longer than the limit of {LONGEST_TEXT:,} characters; cut it.")
+        if '"' in written:
+            typed = [cell.strip() for cell in cells if '"' in cell and not isinstance(cell, _Quoted)]
+            if any(_is_broken(cell, separator, quotes_texts) for cell in typed):
+                raise PragmaprobeError(f"{place}: a quotation mark is unbalanced. {_HOW_TO_QUOTE}")
+            if not quotes_texts and _swallows_cells(cells, written, separator, len(header)):
+                raise PragmaprobeError(
+                    f"{place}: a quotation opens here, and takes in other cells before it closes. {_HOW_TO_QUOTE}"
+                )
+            typed_quotes = typed_quotes or bool(typed)
+        if "NA" in written and not (bare_na or quotes_texts) and any(map(_is_bare_na, cells)):
+            bare_na = number
+        grid.append(cells)
+    # Whoever left one quotation mark of a TSV file as it was typed has left them all.
+    keep_quotes = typed_quotes and separator == "\t" and not quotes_texts
+    for cells in grid[1:]:
+        cells[:] = [_value(cell, keep_quotes, quotes_texts) for cell in cells]
+    notice = f"{source}, row {bare_na}: NA is read as a text, here and below. If it means a missing value, delete it."
+    return grid, [notice] if bare_na else []
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[list[str], str]]:
+    start = 0
+    while start < len(text):
+        cells, end = _record(text, start, separator)
+        yield cells, text[start:end]
+        start = end + 1
+
+
+def _record(text: str, start: int, separator: str) -> tuple[list[str], int]:
+    """The cells of the record that begins at `start`, and where it ends."""
+    end = len(text) if (found := text.find("\n", start)) < 0 else found
+    if '"' not in (line := text[start:end]):
+        return line.split(separator), end
+    cells: list[str] = []
+    for cell in _cell_pattern(separator).finditer(text, start):
+        cells.append(cell["bare"] if cell["quoted"] is None else _Quoted(cell["quoted"].replace('""', '"')))
+        if cell["after"] != separator:
+            return cells, cell.start("after")
+    raise AssertionError("The pattern matches at the end of any text.")
+
+
+@cache
+def _cell_pattern(separator: str) -> re.Pattern[str]:
+    end = re.escape(separator) + r"\n"
+    return re.compile(rf'(?: *+"(?P<quoted>(?:[^"]++|"")*+)" *+|(?P<bare>[^{end}]*+))(?P<after>[{end}]|\Z)')
+
+
+def _is_broken(cell: str, separator: str, quotes_texts: bool) -> bool:
+    """Whether a cell that begins with a quotation mark was meant to be quoted. No typed text holds a tab."""
+    return cell.startswith('"') and (quotes_texts or '\\"' in cell or (separator != "\t" and cell.count('"') % 2 == 1))
+
+
+def _swallows_cells(cells: list[str], written: str, separator: str, width: int) -> bool:
+    """Whether each line of a record would be a row, if its quotation marks were only typed text."""
+    inside = "".join(cell for cell in cells if isinstance(cell, _Quoted))
+    if separator not in inside:
+        return False
+    lines = [line for line in written.split("\n") if line.strip()]
+    full = all(line.count(separator) == width - 1 for line in lines)
+    if separator == "\t":
+        return full or (len(lines) > 1 and all("\t" in line for line in lines))
+    # In prose, a space follows a comma.
+    return full and len(lines) > 1 and inside.count(separator) - inside.count(f"{separator} ") >= width - 1
+
+
+def _is_bare_na(cell: str) -> bool:
+    return not isinstance(cell, _Quoted) and cell.strip() == "NA"
+
+
+def _value(cell: str, keep_quotes: bool, quotes_texts: bool) -> Any:
+    if isinstance(cell, _Quoted):
+        return f'"{cell}"' if keep_quotes and cell and not set('"\n\t') & set(cell) else str(cell)
+    if cell in ERROR_VALUES:
+        return Unreadable(f"a spreadsheet's error, {cell}")
+    return None if quotes_texts and _is_bare_na(cell) else cell
