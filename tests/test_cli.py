@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
+import typer
 from typer.testing import CliRunner
 
 from pragmaprobe.cli import app
-from pragmaprobe.experiments.commands import template_options
+from pragmaprobe.experiments.commands import plain_endings, template_options
 from tests import planted, tiny
 
 MODULE = [sys.executable, "-m", "pragmaprobe.experiments.layer_depth"]
@@ -72,6 +74,7 @@ def test_every_settings_file_fits_its_studys_options():
         ("question,a,b,answer\nWhy?,x,y,Soup\n", ["--train", "q.csv"], "row 2: the answer 'Soup' is not among"),
         ("", ["--test", "q.csv"], "q.csv is empty"),
         ("", ["--layers", "2-3", "--layers", "2-99"], "its blocks are 1-3"),
+        ("", ["--test", "~$q.xlsx"], "Write ./~NAME"),
         ("", ["--layers", ""], "not a range"),
         ("", ["--train", "scenarios:test"], "also a test question"),
         ("", ["--limit", "0"], "--limit cannot be 0"),
@@ -128,6 +131,12 @@ def test_an_unknown_hub_name_ends_on_one_line(tmp_path, monkeypatch):
     result = CliRunner().invoke(app, ["layer-depth", "--model", "nobody/nothing", "--out", str(tmp_path)])
     [line] = result.stderr.splitlines()
     assert result.exit_code == 1 and "Cannot load the model 'nobody/nothing'" in line
+
+
+def test_running_out_of_a_cpus_memory_ends_on_one_line(capsys):
+    with pytest.raises(typer.Exit), plain_endings():
+        torch.empty(2**60, dtype=torch.uint8)
+    assert capsys.readouterr().err.startswith("Error: out of memory.")
 
 
 def test_template_options_keep_their_types():

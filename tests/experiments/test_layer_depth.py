@@ -132,14 +132,16 @@ def test_kept_weights_hold_only_the_range_and_load_as_the_arm(options, tmp_path,
     assert len(answers) == 36 and len(trained) == 2 and not any((tmp_path / "run/checkpoints").iterdir())
 
 
-def test_a_second_training_that_goes_elsewhere_is_reported(options, tmp_path, monkeypatch):
+def test_a_second_training_that_goes_elsewhere_is_refused(options, tmp_path, monkeypatch):
     options, real = options | {"layers": "3", "max_new_tokens": 2, "out": tmp_path}, sweep.train
     pp.layer_depth(**options)
-    assert "mix two models" not in pp.layer_depth(**options, free_answers=True).finding
+    pp.layer_depth(**options, free_answers=True)
     monkeypatch.setattr(
         sweep, "train", lambda base, scope, lesson, *rest: real(base, scope, replace(lesson, seed=9), *rest)
     )
-    assert "mix two models" in pp.layer_depth(**options, keep_weights=True).finding
+    with pytest.raises(pp.PragmaprobeError, match="would mix two models"):
+        pp.layer_depth(**options, keep_weights=True)
+    assert not (tmp_path / "weights").exists()
 
 
 def test_the_page_opens_with_the_finding_and_needs_no_other_file(unbroken):

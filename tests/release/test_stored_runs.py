@@ -131,6 +131,14 @@ def test_from_another_folder_the_same_files_are_the_same_run(study, server, tmp_
     assert pages.files(out, "parts/*").keys() == pages.files(Path("expected", study), "parts/*").keys()
 
 
+def test_a_stored_human_studys_key_loses_its_texts_by_choice_and_regains_them(server, tmp_path):
+    out = shutil.copytree("expected/human-study", tmp_path / "run")
+    pp.report(out, hide_texts=True)
+    assert not {"question", "answer"} & set(pd.read_csv(out / "tables/key.csv"))
+    resume("human-study", out, hide_texts=False)
+    assert_stored_values("human-study", out)
+
+
 def test_another_spelling_is_the_same_model_and_another_model_under_it_is_refused(server, tmp_path):
     out = shutil.copytree("expected/probe", tmp_path / "run")
     resume("probe", out, model="./model/", stimuli=Path("sentences.csv").resolve())

@@ -14,6 +14,9 @@ import typer
 from pragmaprobe.errors import PragmaprobeError
 
 Command = Callable[..., None]
+_NO_HOME = "Could not determine home directory"
+_NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+"""On a CPU or on MPS, torch raises a plain RuntimeError."""
 
 
 def new_app() -> typer.Typer:
@@ -84,12 +87,20 @@ def plain_endings() -> Iterator[None]:
         typer.echo(f"Error: {' '.join(str(error).splitlines())}", err=True)
         raise typer.Exit(1) from error
     except (MemoryError, RuntimeError) as error:
+        if _NO_HOME in str(error):
+            typer.echo(
+                "Error: a path starts with ~NAME, and there is no such user. Write ./~NAME for a file.", err=True
+            )
         # torch's own error is matched by name, so that this module need not import torch.
-        if "MemoryError" not in type(error).__name__:
+        elif "MemoryError" in type(error).__name__ or any(words in str(error) for words in _NO_MEMORY):
+            typer.echo(
+                "Error: out of memory. Finished work is kept. In tuning, add --micro-batch-size 1 or "
+                "--activation-checkpointing to resume. A smaller model, dtype, --limit or batch may need another "
+                "--out; --dry-run shows the memory.",
+                err=True,
+            )
+        else:
             raise
-        typer.echo(
-            "Error: out of memory. Use a smaller model, dtype, --limit, range or batch; see --dry-run.", err=True
-        )
         raise typer.Exit(1) from error
     except KeyboardInterrupt as error:
         typer.echo("Stopped. Finished work is kept, and the same command resumes.", err=True)

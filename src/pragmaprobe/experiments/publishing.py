@@ -69,6 +69,7 @@ def report(run: Path | str, *, latex: bool = False, hide_texts: bool | None = No
             # The texts' own table may go, and the figures are the same.
             figures = [name for name in folder.record.get("outputs", ()) if name.startswith("figures/")]
             folder.keep_only([*_write_tables(folder, tables, draft).keys() - {DRAFT}, *figures])
+        _hide_texts_of_key(folder)
         page = draft.page(tables, folder.record)
         exported = latex_files(page, tables) if latex else {}
         for name, content in (page.files() | exported).items():
@@ -128,6 +129,16 @@ def _hide_texts(run: RunFolder, tables: Mapping[str, pd.DataFrame], draft: Draft
             run.write(f"{WITH_TEXTS}/{name}.csv", as_csv(tables[name]))
     run.note(texts_hidden=bool(cut) or facts != draft.facts)
     return shown, replace(draft, facts=facts)
+
+
+def _hide_texts_of_key(run: RunFolder) -> None:
+    """A human study's key lies among the tables, and is not one of the page's."""
+    if (path := run.path / "tables/key.csv").is_file():
+        columns = path.read_text(encoding="utf-8-sig", errors="replace").partition("\n")[0].split(",")
+        key = read_csv(path, dict.fromkeys(columns, "str"))
+        if Hiding.of(run.record).table("key", key) is not key:
+            run.write(f"{WITH_TEXTS}/key.csv", as_csv(key))
+            run.write_table("key", key)
 
 
 def _write_tables(run: RunFolder, tables: Tables, draft: Draft) -> dict[str, bytes]:

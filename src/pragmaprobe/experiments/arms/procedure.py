@@ -8,8 +8,10 @@ from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.arms.answering import depth_rows, judging_workload
 from pragmaprobe.experiments.arms.bases import load_base
 from pragmaprobe.experiments.arms.bench import Bench
+from pragmaprobe.experiments.arms.cautions import rising_loss, too_long
 from pragmaprobe.experiments.arms.design import Condition, Data, design, workload
 from pragmaprobe.experiments.arms.habits import habits
+from pragmaprobe.experiments.arms.recipes import claim_recipes
 from pragmaprobe.experiments.arms.records import UNTUNED
 from pragmaprobe.experiments.arms.settings import SweepSettings
 from pragmaprobe.experiments.arms.sweep import Sweep
@@ -22,6 +24,7 @@ from pragmaprobe.experiments.judging.scores import judged_tables
 from pragmaprobe.experiments.provenance import describe_data
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.changes import probe_notes
+from pragmaprobe.experiments.training_questions import with_left_out
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.progress import Progress, say
@@ -63,8 +66,9 @@ class Procedure:
             template_date=TEMPLATE_DATE.date().isoformat(),
         )
         release_untried_recipes(run)
-        for method in dict.fromkeys(arm.method for condition in self.conditions for arm in condition.arms):
-            run.claim_entry("recipes", method, settings.described())
+        for condition in self.conditions:
+            claim_recipes(run, settings, condition.model, condition.outline, condition.arms)
+        data.trained.note(run)
         if settings.answers_freely:
             if not held_answers(run):
                 run.release("max_new_tokens")
@@ -138,6 +142,8 @@ def in_full(finding: str, tables: Tables, run: RunFolder) -> str:
     if twice := run.record.get("tuned_twice"):
         finding += f" Tuned again with other losses, so that their rows mix two models: {'; '.join(twice)}."
     arms = tables["arms"]
+    finding = " ".join(filter(None, (rising_loss(tables["training"]), finding, too_long(arms))))
+    finding = with_left_out(finding, run.record)
     if short := (arms["steps"] <= arms["warmup_steps"]).sum():
         finding = f"Training ended inside its warm-up in {short} of {len(arms)} arms. {finding}"
     return finding

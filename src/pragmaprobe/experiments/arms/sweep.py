@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 
 from pragmaprobe.analysis.shift import relative_shift
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.multiple_choice import grade
 from pragmaprobe.experiments.arms.answering import answer_freely, unanswered
 from pragmaprobe.experiments.arms.bases import load_exact
 from pragmaprobe.experiments.arms.bench import Bench, exact
 from pragmaprobe.experiments.arms.design import Condition, Data
+from pragmaprobe.experiments.arms.recipes import recipe_of
 from pragmaprobe.experiments.arms.records import Arm, Key, arm_facts, model_card
 from pragmaprobe.experiments.arms.settings import SweepSettings
 from pragmaprobe.experiments.stimulus_study.changes import all_changes
 from pragmaprobe.experiments.stimulus_study.parts import packed
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.scoring import Scores
+from pragmaprobe.models.trained_on import mark_trained_on
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, say
 from pragmaprobe.reports.run_folder import RunFolder
@@ -63,7 +66,7 @@ class Sweep:
         ]
 
     def recipe(self, bench: Bench, arm: Arm) -> Recipe:
-        return self.settings
+        return recipe_of(self.run.record, self.settings, self.condition.model, self.condition.outline, arm)
 
     def watch(self, bench: Bench, arm: Arm, key: Key) -> Watch:
         advance = bench.stage(f"tuning {arm}", self.condition.tuning_tokens(arm, self.settings.epochs))
@@ -125,20 +128,25 @@ class Sweep:
         lesson = Lesson(questions.questions, reference.logprobs, arm.objective, recipe, arm.seed, reference.frozen)
         tuned = train(bench.base, arm.scope, lesson, self.settings, self.watch(bench, arm, key))
         facts = arm_facts(self.condition.outline, arm, questions, recipe)
+        if self.run.has_part(key):
+            self._require_same_training(arm, key, tuned)
         if self.settings.keep_weights and not self._is_kept(key):
+            mark_trained_on(tuned.model.network, questions.hashes)
             card = model_card(key, facts, recipe, self.run.record)
             export(self._weights(key), tuned.model, bench.base, arm.scope, card, only_tuned=True)
-        if self.run.has_part(key):
-            self._note_if_different(arm, key, tuned)
-        else:
+        if not self.run.has_part(key):
             self.run.save_part(key, self._measures(bench, arm, tuned) | {"arm": facts})
         return tuned.model
 
-    def _note_if_different(self, arm: Arm, key: Key, tuned: Tuned) -> None:
+    def _require_same_training(self, arm: Arm, key: Key, tuned: Tuned) -> None:
         """On another device, or in bfloat16, rounding can lead a second training elsewhere."""
         first = next(part["training"] for part in self.run.parts() if part["key"] == key)
         if not np.allclose([step["loss"] for step in first], [step.loss for step in tuned.curve], rtol=1e-3, atol=1e-5):
-            self.run.note(tuned_twice=sorted({*self.run.record.get("tuned_twice", ()), str(arm)}))
+            self.checkpoint(key).remove()
+            raise PragmaprobeError(
+                f"Tuning {arm} again gave other losses than in {self.run.path}, so its rows would mix two models. Run "
+                "this on the device that made that folder, or choose another --out and add --keep-weights."
+            )
 
     def _measures(self, bench: Bench, arm: Arm, tuned: Tuned) -> dict[str, Any]:
         scores, shifts = bench.test(tuned.model, str(arm)), {}

@@ -15,6 +15,7 @@ from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
+from pragmaprobe.experiments.training_questions import TrainingQuestions, with_left_out
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.reports.drafts import Draft
 
@@ -26,10 +27,12 @@ def intervene(
     """Run the study, or resume it. The options are the command's flags, with `_` for `-`."""
     given, given_tuned = by_name(model), by_name(tuned)
     settings = Settings.gather(config, {"model": list(given) or None, "tuned": list(given_tuned) or None, **options})
-    sentences, sets = load_sentences(settings), [load_pairs(source, settings) for source in settings.test]
     chat = (settings.prompt_format, settings.system, settings.template_option, settings.chat_template)
     subjects = [local(name, given.get(name, name), settings, *chat) for name in settings.model]
     donors = [local(name, given_tuned.get(name, name), settings) for name in settings.tuned]
+    outlines = {each.name: each.outline for each in (*subjects, *donors)}
+    trained = TrainingQuestions.of(outlines, settings.test, settings.data_dir, settings.out)
+    sentences, sets = load_sentences(settings), [load_pairs(source, settings, trained) for source in settings.test]
     jobs, skipped = [], []
     for subject in subjects:
         methods, reasons = methods_for(subject, donors, settings)
@@ -47,6 +50,7 @@ def intervene(
         run.claim(study="intervene", settings=settings.fixed(), stimuli=sentences.facts, template_date=date)
         for pairs in sets:
             run.claim_entry("data", pairs.name, pairs.facts)
+        trained.note(run)
         for donor in donors:
             donor.arrive(run, "tuned")
         run.note(methods=list(dict.fromkeys([*run.record.get("methods", ()), *(job.key["method"] for job in jobs)])))
@@ -56,5 +60,5 @@ def intervene(
         tables = {name: table if name == "claims" else table.drop(columns="method") for name, table in tables.items()}
         tables |= {} if sweep is None else {"depth_sweep": sweep}
         run.note(seeds=sorted(tables["separation"]["seed"].unique().tolist()))
-        sentence = finding(tables, sentences.facts["intent"]["levels"][-1])
+        sentence = with_left_out(finding(tables, sentences.facts["intent"]["levels"][-1]), run.record)
         return publish(run, tables, Draft("intervene", sentence, {"skipped": list(dict.fromkeys(skipped))}))

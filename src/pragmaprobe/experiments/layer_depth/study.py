@@ -23,7 +23,7 @@ def layer_depth(model: Models = None, *, config: Path | str | None = None, **opt
     """
     given = by_name(model)
     settings = Settings.gather(config, {"model": list(given) or None, **options})
-    procedure = Procedure.plan(settings, given, load_data(settings))
+    procedure = Procedure.plan(settings, given, load_data(settings, given=given))
     if settings.dry_run:
         return Result(procedure.dry_run())
 

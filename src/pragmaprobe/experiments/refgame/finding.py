@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.experiments.arms.cautions import rising_loss, too_long
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.reports.views import Tables, interval, where
 
@@ -19,6 +20,7 @@ def finding(tables: Tables, record: Mapping[str, Any]) -> str:
     first = recall.iloc[0]
     sentences = [
         "Training ended inside its warm-up." * bool((arms["steps"] <= arms["warmup_steps"]).any()),
+        rising_loss(tables["training"]),
         f"Tuned on {arms['questions'].iloc[0]} pairs, and tested on {first['n']} images, each in a random pool of "
         f"{first['pool']}, where chance is {100 * first['chance']:.1f}%.",
     ]
@@ -41,6 +43,9 @@ def finding(tables: Tables, record: Mapping[str, Any]) -> str:
         f"{row.speaker} {row.words:.1f}" + f" ({row.cut_off:.0%} cut off)" * (row.cut_off > OFTEN_CUT)
         for row in recall.drop_duplicates("speaker").itertuples()
     ]
+    sentences.append(too_long(arms))
+    if known := tables["data"]["trained_on"].sum():
+        sentences.append(f"Left out as training images of the speaker: {known} test images.")
     sentences.append(f"Mean words in a caption: {', '.join(lengths)}.")
     if set(recall["listener"]) == {record["pairs_chosen_by"]}:
         sentences.append("No other listener checks the one that chose the pairs, so a gain may be peculiar to it.")

@@ -12,6 +12,7 @@ from pragmaprobe.analysis.shift import relative_shift
 from pragmaprobe.analysis.similarity import cka
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.arms.bench import exact
+from pragmaprobe.experiments.arms.recipes import recipe_of
 from pragmaprobe.experiments.arms.records import UNTUNED, Arm, arm_facts, model_card
 from pragmaprobe.experiments.refgame.plan import Plan
 from pragmaprobe.experiments.refgame.tables import pairs_table, parts_of
@@ -20,6 +21,7 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.replies import Sampling
 from pragmaprobe.models.scoring import score_branches
+from pragmaprobe.models.trained_on import mark_trained_on
 from pragmaprobe.models.viewing import Viewer
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, Progress, say
@@ -126,12 +128,14 @@ class Match:
     def _tune(self, arm: Arm, advance: Advance) -> None:
         settings, base, name = self.plan.settings, self.viewer.model, _folder_name(arm)
         checkpoint = self._checkpoint(arm)
-        lesson = Lesson(self._pairs.questions, self._reference, arm.objective, settings, arm.seed)
+        recipe = recipe_of(self.run.record, settings, settings.model[0], self.plan.viewer.model, arm)
+        lesson = Lesson(self._pairs.questions, self._reference, arm.objective, recipe, arm.seed)
         watch = Watch(lambda share: advance(0.8 * share), checkpoint, self.run.path / "logs" / name)
-        tuned, facts = train(base, arm.scope, lesson, settings, watch), arm_facts(base, arm, self._pairs, settings)
+        tuned, facts = train(base, arm.scope, lesson, settings, watch), arm_facts(base, arm, self._pairs, recipe)
         if settings.keep_weights and not on_first(self._weights(arm).exists)():
             key = {"model": settings.model[0], "prompt_format": "chat", **arm.key}
-            card = model_card(key, facts, settings, self.run.record)
+            card = model_card(key, facts, recipe, self.run.record)
+            mark_trained_on(tuned.model.network, (image.content_hash for image in self.plan.materials.train.images))
             export(
                 self._weights(arm), tuned.model, base, arm.scope, card, only_tuned=True, processor=self.viewer.processor
             )

@@ -1,5 +1,6 @@
 """The images of a run, checked before any work starts."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,8 @@ class Materials:
         }
 
 
-def load_materials(settings: Settings) -> Materials:
+def load_materials(settings: Settings, trained_on: Collection[str] = ()) -> Materials:
+    """`trained_on` holds the hashes of the images that the speaker was tuned on before this run."""
     folders, seed = ImageFolders(settings.data_dir, settings.images), settings.sample_seed
     whole = load_images(settings.train[0], "train", folders)
     tests = load_images(settings.test[0] if settings.test else name_and_split(whole.name)[0], "test", folders)
@@ -52,13 +54,21 @@ def load_materials(settings: Settings) -> Materials:
         own.only(image for image in own.images if first.setdefault(image.content_hash, image) is image)
         for own in (test, train)
     )
+    known = [image for image in test_once.images if image.content_hash in trained_on]
+    if len(test_once) - len(known) < 2 and known:
+        raise PragmaprobeError(
+            f"{len(known)} of the {len(test_once)} test images of {tests.name} are training images of the speaker, "
+            "which leaves no pool. Test on other images."
+        )
+    copies = [len(train) - len(train_once), len(test) - len(test_once)]
+    test_once = test_once.only(image for image in test_once.images if image.content_hash not in trained_on)
     counts = pd.DataFrame(
         [
             ("train", whole.name, len(whole), len(whole) - len(unseen), len(unseen) - len(paired)),
             ("test", tests.name, len(tests), 0, 0),
         ],
         columns=["role", "dataset", "available", "also_in_test", "under_two_captions"],
-    ).assign(copies=[len(train) - len(train_once), len(test) - len(test_once)], used=[len(train_once), len(test_once)])
+    ).assign(copies=copies, trained_on=[0, len(known)], used=[len(train_once), len(test_once)])
     if len(train_once) < 2:
         raise PragmaprobeError(
             f"{whole.name} leaves {len(train_once)} of its {len(whole)} images to train on. Training needs at least "

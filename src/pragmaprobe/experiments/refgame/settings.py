@@ -10,6 +10,8 @@ from pragmaprobe.experiments.settings import Name, Repeatable
 
 
 class Settings(TrainingSettings):
+    highest_default_rate: ClassVar[float] = 1e-4
+    """The rate at which the default game, with its adapters of high rank, was measured."""
     named: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {"learning_rate": 1e-7, "batch_size": 16, "warmup": 0.03, "schedule": "cosine"}
     }

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from pragmaprobe.experiments.arms.bases import load_base
+from pragmaprobe.experiments.arms.bases import load_base, outline_of
 from pragmaprobe.experiments.arms.procedure import release_untried_recipes
+from pragmaprobe.experiments.arms.recipes import claim_recipes
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_model
@@ -16,6 +17,7 @@ from pragmaprobe.experiments.refgame.plan import EXACT, OWN, make_plan, viewer_o
 from pragmaprobe.experiments.refgame.settings import Settings
 from pragmaprobe.experiments.refgame.tables import game_tables, parts_of
 from pragmaprobe.experiments.result import Result
+from pragmaprobe.experiments.training_questions import training_hashes
 from pragmaprobe.models.loading import load_model
 from pragmaprobe.models.viewing import Viewer
 from pragmaprobe.progress import say
@@ -34,7 +36,9 @@ def refgame_study(model: Models = None, *, config: Path | str | None = None, **o
     """
     given = by_name(model)
     settings = Settings.gather(config, {"model": list(given) or None, **options})
-    [name], materials = settings.model, load_materials(settings)
+    [name] = settings.model
+    trained_on, _ = training_hashes(outline_of(given.get(name, name), settings), (), settings.data_dir)
+    materials = load_materials(settings, trained_on)
     plan = make_plan(given.get(name, name), settings, materials)
     if warning := settings.warmup_warning(settings.steps(len(plan.sketch.questions))):
         say(warning)
@@ -47,8 +51,7 @@ def refgame_study(model: Models = None, *, config: Path | str | None = None, **o
         # Until it has chosen the pairs, a listener that fails can give way to another.
         (run.claim if run.parts() else run.note)(pairs_chosen_by=plan.listeners[0])
         release_untried_recipes(run)
-        for arm in plan.arms:
-            run.claim_entry("recipes", arm.method, settings.described())
+        claim_recipes(run, settings, name, plan.viewer.model, plan.arms)
         viewer = viewer_of(load_base(run, name, given.get(name, name), settings), settings, speaking=True)
         listeners = {each: _listener(each, viewer, settings) for each in plan.listeners}
         for each, listener in listeners.items():

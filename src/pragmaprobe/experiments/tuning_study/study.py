@@ -26,8 +26,8 @@ def tuning_study(model: Models = None, *, config: Path | str | None = None, **op
     """Run the study, or resume it. The options are the command's flags, with `_` for `-`."""
     given = by_name(model)
     settings = Settings.gather(config, {"model": list(given) or None, **options})
-    searches = len(settings.rates) > 1
-    data = load_data(settings, {name: settings.dev or dev_source(name) for name in settings.train if searches})
+    devs = {name: settings.dev or dev_source(name) for name in settings.train if settings.searches}
+    data = load_data(settings, devs, given=given)
     procedure = Procedure.plan(settings, given, data)
     sampling = (settings.retention_limit or settings.limit, settings.retention_shots, settings.sample_seed)
     benchmarks = [load_benchmark(task, *sampling, settings.data_dir) for task in settings.tasks]
@@ -39,7 +39,7 @@ def tuning_study(model: Models = None, *, config: Path | str | None = None, **op
     unopened = sweeps(RunFolder(settings.out, {}))
     if settings.dry_run:
         more = {
-            "search": pd.concat(sweep.search_workload() for sweep in unopened) if searches else pd.DataFrame(),
+            "search": pd.concat(sweep.search_workload() for sweep in unopened) if devs else pd.DataFrame(),
             "retention": pd.DataFrame({"task": name, **facts} for name, facts in described.items()),
         }
         return Result(procedure.dry_run() | {name: table for name, table in more.items() if len(table)})
@@ -50,5 +50,5 @@ def tuning_study(model: Models = None, *, config: Path | str | None = None, **op
             run.claim_entry("retention", name, facts)
         tables = procedure.carry_out(run, sweeps(run), varied="objective")
         tables |= own_tables(run.parts(), tables)
-        sentence = in_full(finding(tables, data.materials.stimuli.factors[:2]), tables, run)
+        sentence = in_full(finding(tables, data.materials.stimuli.factors), tables, run)
         return publish(run, tables, Draft("tuning-study", sentence, {"notes": procedure.notes()}))
