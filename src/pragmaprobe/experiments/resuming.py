@@ -1,6 +1,5 @@
 """What a command takes over from the run that it resumes: the names of its files, and options that were not given."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,11 +40,10 @@ def as_first_spelled(options: Mapping[str, Any], labels: Sequence[str], record: 
 
 
 def _first_spelling(name: str, recorded: Sequence[str]) -> str:
-    # Unlike pathlib, os.path has an answer for any text, and the loader then says what is wrong with it.
-    path = Path(os.path.expanduser(name))
-    if not os.path.exists(path):
+    path = Path(name).expanduser()
+    if not path.exists():
         return name
-    earlier = {each: Path(os.path.expanduser(each)) for each in recorded}
+    earlier = {each: Path(each).expanduser() for each in recorded}
     same = [each for each, there in earlier.items() if there.exists() and there.samefile(path)]
     # A name that leads nowhere from here was given in another working folder. The longest match says the most.
     moved = [each for each, there in earlier.items() if not there.exists() and _ends_alike(path.resolve(), there)]

@@ -13,11 +13,12 @@ from pragmaprobe.experiments.arms.settings import SweepSettings
 from pragmaprobe.experiments.behaviour.jobs import workload
 from pragmaprobe.experiments.judging.free_answers import KIND, answer_table, judge_jobs, stand_ins
 from pragmaprobe.experiments.judging.panel import Judge
+from pragmaprobe.experiments.provenance import reply_store
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import packed
 from pragmaprobe.models.generation import LocalRespondent
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.replies import ReplyStore, Sampling
+from pragmaprobe.models.replies import Sampling
 from pragmaprobe.progress import Advance
 from pragmaprobe.reports.run_folder import RunFolder
 
@@ -41,7 +42,7 @@ def answer_freely(
             replies = respondent.replies(
                 [question.text for question in test.questions],
                 Sampling(settings.max_new_tokens),
-                ReplyStore(run.path / "replies"),
+                reply_store(run),
                 lambda share, done=done: advance((done + share) / len(tests)),  # type: ignore[misc]
             )
             table = answer_table(test.questions, replies, first_line=condition.prompt_format == "raw")

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pragmaprobe.experiments.behaviour.participants import Cost, Local, Participant, Present, Remote
 from pragmaprobe.experiments.behaviour.refusals import may_hold_failures, without_refusals
+from pragmaprobe.experiments.provenance import reply_store
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import gathered, packed, unpacked
 from pragmaprobe.models.prompts import PromptFormat
@@ -85,7 +86,7 @@ def carry_out(run: RunFolder, jobs: Sequence[Job], section: str = "models") -> N
         for participant in dict.fromkeys(job.participant for job in jobs):
             present = participant.arrive(run, section)
             for job in (job for job in left if job.participant is participant):
-                tables = job.do(present, ReplyStore(run.path / "replies"), progress.stage(job.name, job.work))
+                tables = job.do(present, reply_store(run), progress.stage(job.name, job.work))
                 if isinstance(participant, Remote):
                     participant.claim(run, section)
                 run.save_part(job.key, {"tables": packed(tables)})
