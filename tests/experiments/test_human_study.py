@@ -298,3 +298,15 @@ def test_one_question_under_many_names_is_one_question(tmp_path):
     pp.human_study(answers=simulated_answers(tmp_path, lambda table: table.assign(question="Why?")), raters=3, out=out)
     returned = [saved(out, tmp_path / f"{number}.csv", f"rater-{number}", reverse=[1]) for number in (1, 2, 3)]
     assert pp.human_study(rankings=returned, out=out).tables["points"]["points_low"].isna().all()
+
+
+def test_a_key_whose_texts_are_hidden_is_dealt_again_and_the_ranks_stay(tmp_path):
+    export = {"answers": simulated_answers(tmp_path), "raters": 3, "limit": 3, "out": tmp_path / "run"}
+    pp.human_study(**export)
+    whole = pp.human_study(rankings=saved(export["out"], tmp_path / "1.csv"), hide_texts=True, out=export["out"])
+    shutil.rmtree(tmp_path / "run/parts")
+    with pytest.raises(pp.PragmaprobeError, match="has lost its key"):
+        pp.human_study(out=export["out"])
+    assert pp.human_study(**export).finding == whole.finding
+    assert "quality" not in (tmp_path / "run/tables/key.csv").read_text()
+    assert "quality" in (tmp_path / "run/sheets/rater-1.html").read_text()

@@ -100,7 +100,7 @@ def _plainest_faces(installed: tuple[str, ...]) -> dict[str, str]:
             manager.addfont(file)
 
     def plainness(face: font_manager.FontEntry) -> tuple[bool, float, bool, str]:
-        return face.style != "normal", manager.score_weight("normal", face.weight), "Sans" not in face.name, face.name
+        return face.style != "normal", manager.score_weight("normal", face.weight), "Sans" not in face.name, face.fname
 
     files: dict[str, str] = {}
     for face in sorted(manager.ttflist, key=plainness):

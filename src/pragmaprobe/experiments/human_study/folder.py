@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.data.licences import HIDDEN
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.ranking_design import GOLD, ITEM
 from pragmaprobe.experiments.result import Tables
@@ -81,7 +82,8 @@ def restore_record(out: Path) -> None:
 
 def restore_parts(run: RunFolder) -> None:
     """A table that was altered is not taken for the part. The key can be dealt again, and ranks imported again."""
-    if not _has(run, "key") and (key := _intact(run, "key", "answers_hash")) is not None:
+    key = None if _has(run, "key") else _intact(run, "key", "answers_hash")
+    if key is not None and HIDDEN not in set(key["answer"]):
         save(run, "key", {"key": key})
     if not _has(run, "ranks"):
         _restore_ranks(run)

@@ -12,13 +12,13 @@ from pragmaprobe.experiments.human_study import folder
 from pragmaprobe.experiments.human_study.importing import import_rankings
 from pragmaprobe.experiments.human_study.settings import Settings
 from pragmaprobe.experiments.human_study.tables import match_scores, ranking_tables, read_scores, score_tables
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result, Tables
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.human_page import estimate, system_names
 from pragmaprobe.reports.ranking_sheets import require_fitting
-from pragmaprobe.reports.run_folder import RunFolder, open_run
+from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.reports.views import ends, rows_of
 
 QUESTIONS = 64
@@ -38,7 +38,7 @@ def human_study(*, config: Path | str | None = None, **options: Any) -> Result:
     if settings.dry_run and dealt is not None:
         return Result({"data": _counts(dealt), "workload": _loads(dealt, pd.DataFrame({"code": []}))})
 
-    with open_run(out) as run:
+    with open_study(settings) as run:
         run.claim(study="human-study")
         folder.restore_parts(run)
         if dealt is not None:
