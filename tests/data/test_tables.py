@@ -62,6 +62,12 @@ def test_any_encoding_is_read_and_all_but_utf8_are_named(file, capsys, text, enc
     assert f"read as {named}" in notices if named else not notices
 
 
+@pytest.mark.parametrize(("text", "encoding"), [("窓を閉めてくれますか。寒いですね。", "cp932"), ("£5 café", "cp1252")])
+def test_the_encoding_is_told_from_one_row_at_the_end_of_a_long_file(file, text, encoding):
+    content = "It is cold in here.\n" * 20_000 + text
+    assert read_text(file(content.encode(encoding), "long.txt")) == content
+
+
 @pytest.mark.parametrize(
     "content", ["It\u2019s café\n".encode() + "café\n".encode("cp1252"), rb"{\rtf1 Be brief.}", b"PK\3\4\24\0\0\0"]
 )
