@@ -39,10 +39,20 @@ def test_the_sum_prefers_one_token_and_the_mean_prefers_four():
     assert [choices[rule].loc[0, ["choice", "correct"]].tolist() for rule in choices] == [[1, 0], [2, 1]]
 
 
-def test_a_tie_goes_to_the_first_symbol_and_against_the_gold_text():
-    listing = Listing.rotated(Question("q", "Why?", ("a", "b"), 0), 0)
-    votes = {rule: Ballot(rule, [listing], [Branches((0,), ((1,), (2,)))]) for rule in ("symbol", "sum")}
-    assert [each.count([[-1, -1]])["answers"]["correct"][0] for each in votes.values()] == [1, 0]
+@pytest.mark.parametrize("rule", ["symbol", "sum", "per_token"])
+def test_a_tie_is_counted_and_favours_no_option(rule):
+    listings = [Listing.rotated(Question(str(item), "Why?", ("a", "b", "c"), item % 3), 0) for item in range(300)]
+    answers = Ballot(rule, listings, [Branches((0,), ((1,), (2,), (3,)))] * 300).count([[-1, -1, -2]] * 300)["answers"]
+    assert answers["correct"].tolist() == [0.5, 0.5, 0] * 100 and answers["tied"].all()
+    assert set(answers["choice"]) == {1, 2} and 0.4 < (answers["choice"] == 1).mean() < 0.6
+
+
+def test_equal_means_tie_though_their_sums_were_rounded():
+    sums = np.cumsum(np.full(7, -5.991465, dtype=np.float32))[[0, 6]].tolist()
+    votes = Ballot(
+        "per_token", [Listing.rotated(Question("q", "Why?", ("a", "b"), 0), 0)], [Branches((0,), ((1,), (2,) * 7))]
+    )
+    assert sums[0] != sums[1] / 7 and votes.count([sums])["answers"]["correct"].tolist() == [0.5]
 
 
 def test_pmi_is_the_gain_over_the_bare_cue():

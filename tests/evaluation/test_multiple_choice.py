@@ -21,11 +21,12 @@ def test_the_sum_picks_one_token_at_minus_1_and_the_mean_picks_four_that_total_m
     }
 
 
-def test_a_tie_is_not_a_right_answer_and_a_repeat_of_the_gold_is_no_rival():
+def test_a_tie_is_shared_and_a_repeat_of_the_gold_is_no_rival():
     question = Question("1", "Why?", ("yes", "no", "yes"), 2)
     assert question.candidates == (2, 1)
     answers = graded([question, question], (1, 1), [[-1.0, -1.0], [-1.0, -3.0]])
-    assert answers[["correct", "choice"]].to_numpy().tolist() == [[0, 2], [1, 3]]
+    assert answers[["correct", "correct_by_sum", "tied"]].to_numpy().tolist() == [[0.5, 0.5, 1], [1, 1, 0]]
+    assert answers["choice"][1] == 3
 
 
 def test_a_pair_counts_only_when_both_of_its_readings_are_right():

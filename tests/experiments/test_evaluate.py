@@ -64,6 +64,15 @@ def test_planted_habits_show_in_the_tables(tmp_path):
     assert_presentable(result)
 
 
+def test_a_model_with_no_preference_scores_chance_and_its_ties_are_counted(model, tmp_path):
+    flat = tiny.network(tie_word_embeddings=False, max_position_embeddings=2048)
+    flat.lm_head.weight.data.zero_()
+    models = {"flat": pp.load_model(flat, tokenizer=tiny.tokenizer()), "other": model}
+    result = pp.evaluate(models, method="symbol", limit=2, out=tmp_path)
+    assert result.tables["accuracy"].set_index("model").loc["flat", ["accuracy", "tied"]].tolist() == [0.25, 1]
+    assert "tie in 8 of the 8 scored answers of flat" in result.finding and "answers of other" not in result.finding
+
+
 def test_a_run_that_gains_models_and_methods_equals_one_that_had_them_all(model, tmp_path):
     other = tiny.save(tmp_path / "t5", "t5")
     shared = {"limit": 6, "shots": 1, "orders": 2, "max_new_tokens": 2, "prompt_format": "raw"}

@@ -79,7 +79,12 @@ def test_the_page_opens_with_the_papers_test_and_names_what_was_skipped(unbroken
     pages.assert_presentable(unbroken)
     page = unbroken.page.html
     assert unbroken.page.sections[0].title == "The paper's test: the last layer"
-    for said in ("uses the template of", "Skipped: resampling tasks", "Undefined in base (chat)"):
+    for said in (
+        "uses the template of",
+        "Skipped: resampling tasks",
+        "Undefined in base (chat)",
+        "last token of every prompt",
+    ):
         assert said in pages.words(page)
     assert [text for _, text in pages.slider(page)["rows"]] == SENTENCES["text"].tolist()
     assert set(unbroken.tables["baseline_distances"]["baseline"]) == {"bag of words", "untrained"}

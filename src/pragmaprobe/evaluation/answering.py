@@ -11,9 +11,12 @@ from scipy.special import logsumexp, softmax
 from pragmaprobe.data.questions import Listing
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.choice_parser import parse_choice
+from pragmaprobe.evaluation.ties import pick
 from pragmaprobe.models.prompts import Branches, Prompter
 from pragmaprobe.models.question_prompts import answer_branches
 from pragmaprobe.models.replies import RAW_CUE, Reply
+from pragmaprobe.models.thoughts import after_thinking
+from pragmaprobe.models.unknown import unknown_token
 
 Rule = Literal["symbol", "sum", "per_token", "pmi"]
 RULES: tuple[Rule, ...] = ("symbol", "sum", "per_token", "pmi")
@@ -42,20 +45,25 @@ class Ballot:
     rule: Rule
     listings: Sequence[Listing]
     branches: Sequence[Branches]
+    unknown_token: int | None = None
 
     def count(self, logprobs: Sequence[Sequence[float]]) -> dict[str, pd.DataFrame]:
         answers, options = [], []
         for index, listing in enumerate(self.listings):
             sums = scores = np.array(logprobs[index])
-            tokens = np.array([len(option) for option in self.branches[index].options])
+            branch = self.branches[index]
+            tokens = np.array([len(option) for option in branch.options])
             if self.rule == "per_token":
                 scores = sums / tokens
             elif self.rule == "pmi":
                 scores = sums - logprobs[len(self.listings) + index]
-            best = np.flatnonzero(scores == scores.max()).tolist()
-            # Tied symbols go to the first, as in the published results. Texts have no order, so the gold loses a tie.
-            choice = best[0] if self.rule == "symbol" else min(best, key=lambda place: place == listing.gold)
-            answers.append(_answer(listing, choice) | {"mass": float(np.exp(logsumexp(sums)))})
+            lot = [listing.question.item, listing.order]
+            best = pick(scores, listing.gold, lot, sums.max() if self.rule == "pmi" else None)
+            answers.append(
+                _answer(listing, best.choice)
+                | {"correct": best.correct, "mass": float(np.exp(logsumexp(sums))), "tied": best.tied}
+                | {"unknown": int(self.unknown_token in sum(branch.options, branch.prompt))}
+            )
             options += [
                 {"item": listing.question.item, "order": listing.order, "number": place + 1}
                 | {"option": listing.shown[place] + 1, "tokens": int(tokens[place]), "logprob": float(sums[place])}
@@ -67,13 +75,14 @@ class Ballot:
 
 def ballot(rule: Rule, prompter: Prompter, listings: Sequence[Listing], examples: Sequence[Listing] = ()) -> Ballot:
     """The rules that score an option's text never show the list, so they need only the first order."""
+    unknown = unknown_token(prompter.model)
     if rule == "symbol":
-        return Ballot(rule, listings, [_symbols(prompter, listing, examples) for listing in listings])
+        return Ballot(rule, listings, [_symbols(prompter, listing, examples) for listing in listings], unknown)
     first = [listing for listing in listings if listing.order == 0]
     branches = [answer_branches(prompter, unlisted_prompt(each, examples), each.options) for each in first]
     if rule == "pmi":
         branches += [answer_branches(prompter, RAW_CUE.strip(), each.options, cue="") for each in first]
-    return Ballot(rule, first, branches)
+    return Ballot(rule, first, branches, unknown)
 
 
 def first_line(reply: str) -> str:
@@ -86,8 +95,9 @@ def read_replies(
     """A reply that names no option is wrong. `own_part` trims raw text, where a model invents more questions."""
     answers = []
     for listing, reply in zip(listings, replies, strict=True):
-        text = own_part(reply.text)
-        choice = parse_choice(text, listing.options, cut_off=reply.cut_off and text.lstrip() == reply.text.lstrip())
+        final = after_thinking(reply.text)
+        text = own_part(final)
+        choice = parse_choice(text, listing.options, cut_off=reply.cut_off and text.lstrip() == final.lstrip())
         lengths = {"cut_off": int(reply.cut_off), "prompt_tokens": reply.prompt_tokens, "reply_tokens": reply.tokens}
         answers.append(_answer(listing, choice) | lengths)
     table = _frame(answers).astype(dict.fromkeys(("cut_off", "prompt_tokens", "reply_tokens"), "Int64"))
@@ -100,6 +110,7 @@ def _symbols(prompter: Prompter, listing: Listing, examples: Sequence[Listing]) 
             f"The question {listing.question.item} has {len(listing.options)} options, and symbol takes at most "
             f"{MOST_SYMBOLS}; name other methods with --method."
         )
+    prompter.require_distinct(listing.options)
     text, symbols = listed_prompt(listing, examples), [str(place + 1) for place in range(len(listing.options))]
     return prompter.first_step(text, symbols) if text == listing.published else answer_branches(prompter, text, symbols)
 

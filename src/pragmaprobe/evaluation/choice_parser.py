@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pragmaprobe.data.questions import plain
+from pragmaprobe.models.thoughts import after_thinking
 
 _MARKER = re.compile(r"\[\s*(?:final )?answer\s*\]\s*:?", re.IGNORECASE)
 _NUMBER = r"""["']?(?:option|choice|number)?\s*[(\[<]?(\d{1,3})(?![\w%]|[.,:]\d)[)\]>]?"""
@@ -69,11 +70,6 @@ def first_answer(reply: str) -> str:
     own = reply.partition("\nOptions:")[0]
     found = re.search(rf"{_MARKER.pattern}\s*[^\n]*\n", own, re.IGNORECASE)
     return own[: found.end()] if found else own
-
-
-def after_thinking(reply: str) -> str:
-    """A reasoning model's thoughts are no part of its answer, and a reply that ends inside them has none."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def _from_line(line: str, texts: Sequence[str], *, whole: bool) -> int | None:

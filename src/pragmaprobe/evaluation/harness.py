@@ -6,6 +6,7 @@ from typing import Any
 from lm_eval.models.huggingface import HFLM
 
 from pragmaprobe.models import engine
+from pragmaprobe.models.head import float32_head
 from pragmaprobe.models.layouts import Item
 from pragmaprobe.models.model import Model
 
@@ -26,5 +27,6 @@ class Examinee(HFLM):
         """The flag, whether greedy decoding gives the option, is read by none of the metrics that we report."""
         items = [Item(tuple(prompt), tuple(option)) for _, prompt, option in requests]
         if self.backend != "causal" or not all(item.answer and len(item.ids) <= self.max_length for item in items):
-            return list(super()._loglikelihood_tokens(requests, **options))
+            with float32_head(self._scorer):
+                return list(super()._loglikelihood_tokens(requests, **options))
         return [(float(each), False) for each in engine.run(self._scorer, items, cache=False).logprobs]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pragmaprobe.data.questions import Question, QuestionSet
+from pragmaprobe.evaluation.ties import pick
 from pragmaprobe.models.prompts import Branches
 
 
@@ -22,22 +23,22 @@ class Metric:
 
 
 def grade(questions: QuestionSet, branches: Sequence[Branches], logprobs: Sequence[Sequence[float]]) -> pd.DataFrame:
-    """One row for each question, of ids and numbers only. The gold is each question's first branch, and loses a tie."""
+    """One row for each question, of ids and numbers only. The gold is each question's first branch."""
     rows = []
     for question, branch, sums in zip(questions.questions, branches, logprobs, strict=True):
         means = np.array(sums) / [len(option) for option in branch.options]
-        rival = 1 + int(means[1:].argmax())
-        margin = float(means[0] - means[rival])
+        best = pick(means, 0, question.item)
         rows.append(
             {
                 "item": question.item,
                 "cluster": question.cluster,
                 "phenomenon": question.phenomenon,
                 "gold_type": question.gold_type,
-                "choice": question.candidates[0 if margin > 0 else rival] + 1,
-                "correct": int(margin > 0),
-                "correct_by_sum": int(sums[0] > max(sums[1:])),
-                "margin": margin,
+                "choice": question.candidates[best.choice] + 1,
+                "correct": best.correct,
+                "correct_by_sum": pick(sums, 0, question.item).correct,
+                "tied": best.tied,
+                "margin": float(means[0] - means[1:].max()),
                 "gold_logprob": sums[0],
             }
         )
@@ -63,7 +64,8 @@ def metrics(answers: pd.DataFrame) -> list[Metric]:
     sides = [side.drop_duplicates("cluster", keep=False) for side in (literal, implied)]
     paired = pd.concat(sides).loc[lambda rows: rows.duplicated("cluster", keep=False)]
     if len(paired):
-        found.append(metric("pair_accuracy", "per_token", paired.groupby("cluster", as_index=False).min(), "correct"))
+        both = paired.groupby("cluster", as_index=False)["correct"].prod()
+        found.append(metric("pair_accuracy", "per_token", both, "correct"))
     return found
 
 

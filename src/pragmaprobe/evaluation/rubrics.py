@@ -4,8 +4,8 @@ import json
 import re
 from dataclasses import dataclass
 
-from pragmaprobe.evaluation.choice_parser import after_thinking
 from pragmaprobe.evaluation.theories import read_prompt
+from pragmaprobe.models.thoughts import after_thinking
 
 LOWEST, HIGHEST = 1, 10
 

@@ -1,7 +1,7 @@
 """Labelled prompts, each with replies, that directions and erasers are fitted on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.layouts import Item
 from pragmaprobe.models.prompts import Branches, Prompter
 from pragmaprobe.models.question_prompts import answer_branches
-from pragmaprobe.models.scoring import as_items
+from pragmaprobe.models.scoring import as_items, note_unknown
+from pragmaprobe.models.unknown import require_distinct
 
 Data = QuestionSet | StimulusSet | str | Path
 """A name or a path is that of question pairs."""
@@ -28,6 +29,11 @@ Contrast = Float[np.ndarray, "prompt"]
 def oriented(levels: Sequence[str]) -> tuple[str, ...]:
     """A direction points from the first level to the second: away from `literal`, or else up the alphabet."""
     return tuple(sorted(levels, key=lambda level: (level != "literal", level)))
+
+
+def _check(prompter: Prompter, texts: Sequence[str], branches: Sequence[Branches]) -> None:
+    require_distinct(prompter.model, texts, (each.prompt for each in branches), "texts")
+    note_unknown(prompter.model, branches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +46,11 @@ class Examples:
     def of(cls, prompter: Prompter, data: Data, factor: str | None = None) -> "Examples":
         if isinstance(data, StimulusSet):
             return cls.of_stimuli(prompter, data, plain(factor) if factor else data.factors[-1])
+        if not isinstance(data, QuestionSet | str | Path):
+            raise PragmaprobeError(
+                f"data is a {type(data).__name__}. Pass the name or path of question pairs, or the result of "
+                "load_questions or load_stimuli."
+            )
         if factor not in (None, "intent"):
             raise PragmaprobeError(f"Question pairs have no factor {factor!r}; pass stimuli, from load_stimuli.")
         questions = data if isinstance(data, QuestionSet) else load_questions(data, split="train")
@@ -49,6 +60,7 @@ class Examples:
     def of_pairs(cls, prompter: Prompter, pairs: Sequence[Pair]) -> "Examples":
         """Each pair's literal context comes first, and in each context the literal reading."""
         branches = [answer_branches(prompter, q.text, pair.readings) for pair in pairs for q in pair.questions]
+        _check(prompter, [question.text for pair in pairs for question in pair.questions], branches)
         labels = {"intent": np.tile([0, 1], len(pairs)), "group": np.repeat(np.arange(len(pairs)), 2)}
         factor = Factor("intent", ("literal", "implied"), labels["intent"])
         return cls(branches, Design((factor,), {"group": labels["group"]}), factor)
@@ -66,7 +78,9 @@ class Examples:
             design = Design(tuple(factor if each is own else each for each in design.factors), design.units)
         replies = [pair.readings[0] for pair in pairs_of(load_questions("scenarios:train"))]
         rows = zip(stimuli.texts, design.groups % len(replies), strict=True)
-        return cls([answer_branches(prompter, text, [replies[index]]) for text, index in rows], design, factor)
+        branches = [answer_branches(prompter, text, [replies[index]]) for text, index in rows]
+        _check(prompter, stimuli.texts, branches)
+        return cls(branches, design, factor)
 
     @cached_property
     def items(self) -> list[Item]:
@@ -79,7 +93,7 @@ class Examples:
     @cached_property
     def prompts(self) -> list[Item]:
         """Each reads its last token, and has no reply."""
-        return [Item(item.prompt, read=item.read) for item in self.items if item.read]
+        return [replace(item, answer=()) for item in self.items if item.read]
 
     @cached_property
     def contrast(self) -> Contrast:

@@ -17,6 +17,7 @@ from pragmaprobe.models.forward import Tap
 from pragmaprobe.models.layouts import Item
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.prompts import Branches, Prompter, PromptFormat
+from pragmaprobe.models.texts import checked_text
 from pragmaprobe.models.walk import Walk
 
 
@@ -51,11 +52,13 @@ def patch(
     require_layer(loaded, layer)
     if position not in ("last", "span"):
         raise PragmaprobeError(f"Cannot patch the position {position!r}; use last or span.")
-    item = reading_item(Prompter(loaded, prompt_format, system, template_options), donor, position)
-    tokens = [replace(item, read=range(place, place + 1)) for place in item.read]
+    prompter = Prompter(loaded, prompt_format, system, template_options)
+    item = reading_item(prompter, checked_text(donor, "donor"), position)
+    end = len(item.prompt) - item.appended
+    read = range(end - 1, end) if position == "last" else item.read
+    tokens = [replace(item, read=range(place, place + 1)) for place in read]
     states = torch.tensor(engine.run(loaded, tokens, Tap((layer,))).states[:, 0])
-    end = len(item.prompt)
-    return applying(loaded, Edit(layer, item.read.start - end, item.read.stop - end, put=states))
+    return applying(loaded, Edit(layer, read.start - end, read.stop - end, put=states))
 
 
 def sites(prompter: Prompter, pair: Pair, branches: Sequence[Branches]) -> list[Site]:

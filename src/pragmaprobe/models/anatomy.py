@@ -37,6 +37,8 @@ class Anatomy:
     """Some layers slide and others do not, so the network takes one mask for each kind."""
     rescales_above: int | None
     """The length past which the rotary frequencies change for a whole batch."""
+    cached_per_token: int
+    """About how many numbers the KV cache holds for each token."""
     keeps_logits: bool
     tree_obstacle: str | None
     packs_images: bool
@@ -44,7 +46,10 @@ class Anatomy:
 
 
 def examine(network: PreTrainedModel) -> Anatomy:
-    config = network.config.get_text_config()
+    whole = network.config.get_text_config()
+    # Where layers differ in a setting, transformers gives it only for one layer at a time.
+    layers = list(whole.per_layer_config) if getattr(whole, "is_heterogeneous", False) else [whole]
+    config = layers[0]
     blocks = _find_blocks(network, config.num_hidden_layers)
     parent = blocks.rpartition(".")[0]
     siblings = dict(network.get_submodule(parent).named_children())
@@ -60,6 +65,7 @@ def examine(network: PreTrainedModel) -> Anatomy:
         window=window or None,
         mixed_windows=len(kinds) > 1,
         rescales_above=rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None,
+        cached_per_token=2 * len(network.get_submodule(blocks)) * max(map(_key_width, layers)),
         keeps_logits="logits_to_keep" in inspect.signature(type(network).forward).parameters,
         tree_obstacle=_tree_obstacle(network, config, kinds),
         packs_images=network.config.model_type in _CAUSAL_OVER_IMAGES
@@ -71,6 +77,12 @@ def examine(network: PreTrainedModel) -> Anatomy:
 def head_mixer(block: torch.nn.Module) -> str | None:
     """The name, within a block, of the linear map whose input is the attention heads' outputs side by side."""
     return next((name for name, _ in block.named_modules() if _HEAD_MIXER.fullmatch(name)), None)
+
+
+def _key_width(config: PretrainedConfig) -> int:
+    heads = getattr(config, "num_attention_heads", 1)
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return (getattr(config, "num_key_value_heads", None) or heads) * width
 
 
 def _find_blocks(network: PreTrainedModel, depth: int) -> str:

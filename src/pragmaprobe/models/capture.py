@@ -1,7 +1,7 @@
 """Read hidden states."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from pragmaprobe.data.states import States
@@ -11,7 +11,11 @@ from pragmaprobe.models.devices import dtype_name
 from pragmaprobe.models.forward import Tap
 from pragmaprobe.models.layouts import Item
 from pragmaprobe.models.loading import ModelSource, load_model
+from pragmaprobe.models.model import Model
+from pragmaprobe.models.notices import notify
 from pragmaprobe.models.prompts import Prompter, PromptFormat
+from pragmaprobe.models.texts import checked_texts, listed
+from pragmaprobe.models.unknown import require_distinct, unknown_note
 from pragmaprobe.progress import Progress
 
 Position = Literal["last", "mean", "span"]
@@ -37,17 +41,16 @@ def capture(
     mean over the `span` marked in each text [[like this]]. The marks are not fed to the model. `final_norm` reads the
     last layer after the final norm. In an encoder-decoder, the layers are the encoder's.
     """
-    if isinstance(texts, str):
-        raise PragmaprobeError("capture takes a list of texts; put the one text in a list.")
+    texts = tuple(checked_texts(texts, "texts"))
     loaded = load_model(model)
     known = range(loaded.depth + 1)
-    chosen = tuple(known if layers is None else layers)
+    chosen = tuple(known if layers is None else listed(layers, "layers", "numbers"))
     if not chosen or any(layer not in known for layer in chosen):
         raise PragmaprobeError(f"{loaded.name} has layers 0 to {loaded.depth}; cannot read {list(chosen)}.")
     chosen = tuple(map(int, chosen))
     prompter = Prompter(loaded, prompt_format, system, template_options)
-    texts = tuple(texts)
-    items = [reading_item(prompter, text, position) for text in texts]
+    items = reading_items(prompter, texts, position)
+    notify(loaded, *reading_notes(loaded, items))
     with Progress() as progress:
         readout = engine.run(loaded, items, Tap(chosen, final_norm), cache=cache, advance=progress.stage("capturing"))
     dtype = dtype_name(loaded.dtype)
@@ -56,10 +59,34 @@ def capture(
     )
 
 
+def reading_items(prompter: Prompter, texts: Sequence[str], position: Position = "last") -> list[Item]:
+    items = [reading_item(prompter, text, position) for text in texts]
+    fed = [_MARKED.sub(r"\1", text) for text in texts] if position == "span" else texts
+    require_distinct(prompter.model, fed, (item.prompt for item in items), "texts")
+    return items
+
+
+def reading_notes(model: Model, items: Sequence[Item]) -> list[str]:
+    """What the states would not show: that the tokenizer has lost characters, or added the token that is read."""
+    notes = [unknown_note(model, [item.prompt for item in items], "texts")]
+    if items and items[0].appended and items[0].read.stop == len(items[0].prompt):
+        notes.append(
+            f"The tokenizer of {model.name} ends raw text with {token_read(model, items)}, so the state that is read "
+            "is that token's, and not the last word's."
+        )
+    return list(filter(None, notes))
+
+
+def token_read(model: Model, items: Sequence[Item]) -> str | None:
+    """The token that is read, if it is the same in every item."""
+    [token, *others] = {item.prompt[item.read.stop - 1] for item in items}
+    return None if others else model.tokenizer.decode([token])
+
+
 def reading_item(prompter: Prompter, text: str, position: Position = "last") -> Item:
     if position == "last":
         ids = prompter.prompt(text).ids
-        return Item(ids, read=range(len(ids) - 1, len(ids)))
+        return Item(ids, read=range(len(ids) - 1, len(ids)), appended=prompter.appended)
     if position == "mean":
         start, stop = len(text) - len(text.lstrip()), len(text.rstrip())
     elif position == "span":
@@ -73,4 +100,4 @@ def reading_item(prompter: Prompter, text: str, position: Position = "last") -> 
     tokens = prompt.tokens_in(start, stop)
     if not tokens:
         raise PragmaprobeError(f"The tokenizer places no token in the part of {excerpt(text)} to read; use 'last'.")
-    return Item(prompt.ids, read=tokens)
+    return Item(prompt.ids, read=tokens, appended=prompter.appended)

@@ -10,11 +10,13 @@ import jinja2
 
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.thoughts import MARKS, closes_thought, open_mark
 
 TEMPLATE_DATE = datetime(2025, 1, 1)
 """What templates that print today's date are told, so that a run gives the same ids on any day."""
 
-_MARK = "PRAGMAPROBEMARK"
+_MARK, _THOUGHT = "PRAGMAPROBEMARK", "PRAGMAPROBETHOUGHT"
+_SWITCHES = ("enable_thinking", "thinking")
 # transformers lets no function into a template, so a macro shadows its `strftime_now`.
 _FIXED_CLOCK = (
     "{% macro strftime_now(format) %}{{ format | replace('%-d', '"
@@ -38,7 +40,7 @@ class ChatFrame:
             if not re.search(rf"\b{re.escape(key)}\b", model.chat_template):
                 raise PragmaprobeError(f"The chat template of {model.name} has no option {key!r}; check its spelling.")
         self._model, self._system, self._options = model, system, options
-        self.template = _FIXED_CLOCK * ("strftime_now" in model.chat_template) + model.chat_template
+        self.template = (_FIXED_CLOCK if "strftime_now" in model.chat_template else "") + model.chat_template
         # The templates of vision models loop over typed parts, and print nothing for a plain string.
         self._typed_parts = False
         self._typed_parts = _MARK not in self._render(_MARK)
@@ -56,30 +58,91 @@ class ChatFrame:
 
     @cached_property
     def opening(self) -> str:
-        """What the template writes between the generation prompt and a reply: a space, or an empty thought."""
+        """What stands between the generation prompt and a final reply: a space, or an empty, closed thought."""
         asked, answered = self._render("Hello"), self._render("Hello", reply=_MARK)
+        follows = answered.startswith(asked) and _MARK in answered
+        written = answered.partition(_MARK)[0].removeprefix(asked) if follows else ""
+        if closes_thought(self.after + written):
+            return written
+        if mark := open_mark(self.after + written):
+            return written + (self.after_thought or f"\n{MARKS[mark]}\n\n")
+        return self._empty_thought() or written
+
+    @cached_property
+    def thought(self) -> str:
+        """The opening, for a model that thinks. Any other model's reply begins where the generation prompt ends."""
+        return self.opening if closes_thought(self.after + self.opening) else ""
+
+    @property
+    def thinks_next(self) -> bool:
+        """Whether a thought may follow the generation prompt."""
+        return closes_thought(self.opening)
+
+    @cached_property
+    def after_thought(self) -> str:
+        """What the template writes between a thought and its reply. Empty if it leaves thoughts out."""
+        thought = dict.fromkeys(("reasoning_content", "thinking"), _THOUGHT)
+        return self._render("Hello", reply=_MARK, fields=thought).partition(_THOUGHT)[2].partition(_MARK)[0]
+
+    @cached_property
+    def notice(self) -> str:
+        """Empty unless the template has a thinking mode, which is on though the user did not ask for it."""
+        if self._switch is None or self._switch in self._options:
+            return ""
         return (
-            answered.partition(_MARK)[0].removeprefix(asked) if answered.startswith(asked) and _MARK in answered else ""
+            f"{self._model.name} is in thinking mode, its template's default. Options are scored after an empty "
+            f"thought, and only a final reply is read. --template-option {self._switch}=false turns thinking off."
         )
+
+    @cached_property
+    def _switch(self) -> str | None:
+        """The option that would turn thinking off, if it is on."""
+        asked = self._render(_MARK)
+        known = (name for name in _SWITCHES if re.search(rf"\b{name}\b", self.template))
+        return next((name for name in known if self._render(_MARK, options={name: False}) != asked), None)
+
+    def _empty_thought(self) -> str:
+        """For a model that opens its thought by itself, though its template writes none before a reply."""
+        if self._switch:
+            unthinking = self._render(_MARK, options={self._switch: False}).partition(_MARK)[2]
+            if unthinking.startswith(self.after) and closes_thought(unthinking):
+                return unthinking.removeprefix(self.after)
+        instructed = closes_thought(self.before.replace(self._system or _MARK, ""))
+        # DeepSeek-R1's first template differs from V3's only in that it cuts the thoughts out of earlier turns.
+        is_r1 = self.after.endswith("Assistant\N{FULLWIDTH VERTICAL LINE}>")
+        if self._switch or instructed or is_r1 or self._options.get("reasoning_effort") not in (None, "none"):
+            for start, end in MARKS.items():
+                if end in self.template:
+                    return f"{start}\n\n{end}\n\n" if start == "<think>" else start + end
+        return ""
 
     def ending(self) -> str:
         """What follows the assistant's reply."""
         return self._render("Hello", reply=_MARK).partition(_MARK)[2]
 
-    def _render(self, text: str, reply: str | None = None) -> str:
+    def _render(
+        self,
+        text: str,
+        reply: str | None = None,
+        *,
+        fields: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> str:
+        """`fields` join the last message."""
         turns = {"system": self._system, "user": text, "assistant": reply}
         messages = [
             {"role": role, "content": [{"type": "text", "text": content}] if self._typed_parts else content}
             for role, content in turns.items()
             if content is not None
         ]
+        messages[-1] |= fields or {}
         try:
             return self._model.tokenizer.apply_chat_template(
                 messages,
                 chat_template=self.template,
                 add_generation_prompt=reply is None,
                 tokenize=False,
-                **self._options,
+                **{**self._options, **(options or {})},
             )
         except (jinja2.TemplateError, TypeError) as error:
             raise PragmaprobeError(

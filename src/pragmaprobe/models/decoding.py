@@ -35,7 +35,7 @@ class Chooser:
     def __call__(
         self, logits: Float[torch.Tensor, "row token"], past: Int[torch.Tensor, "row column"], rows: Sequence[int]
     ) -> Int[torch.Tensor, "row"]:
-        scores = logits.float()
+        scores = logits.to(past.device, torch.float32)
         if not torch.isfinite(scores.amax(-1)).all():
             raise PragmaprobeError(f"{self._model.name} gave values that are not finite in {self._model.dtype}.")
         if (penalty := self._sampling.repetition_penalty) != 1:
@@ -96,7 +96,7 @@ def decode_plain(
     choose, steps = Chooser(model, [item.route for item in items], sampling), []
 
     def only_the_chosen(past: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        chosen = choose(logits, past, range(len(prompts)))
+        chosen = choose(logits, past, range(len(prompts))).to(logits.device)
         steps.append(chosen)
         return torch.full_like(logits, -torch.inf).scatter(1, chosen[:, None], 0)
 
@@ -150,7 +150,8 @@ def _prefill(model: Model, prefixes: Sequence[Ids], trunk: Trunk | None, steps: 
         shape = len(prefixes), width + min(steps, SPARE)
         layers = layers or [[t.new_zeros(shape[0], len(t), shape[1], t.shape[2]) for t in pair] for pair in pairs]
         for index, path in zip(batch, layout.paths, strict=True):
-            nodes = torch.as_tensor(path + (trunk.length if trunk else 0), device=model.device)
+            # On the CPU, the indices serve every layer, on whichever GPU it lies.
+            nodes = torch.as_tensor(path + (trunk.length if trunk else 0))
             for padded, pair in zip(layers, pairs, strict=True):
                 for target, source in zip(padded, pair, strict=True):
                     target[filled[index], :, width - len(path) : width] = source[:, nodes]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from pragmaprobe.models.batching import plan
 from pragmaprobe.models.cache import cache_for
 from pragmaprobe.models.edits import in_force
 from pragmaprobe.models.forward import NO_LAYERS, Start, Tap, finite, forward, joined, run_trunk
+from pragmaprobe.models.head import float32_head
 from pragmaprobe.models.layouts import Item, Layout, Trunk, padded_layout
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.shrinking import Shrinking
@@ -56,8 +58,10 @@ def run(
 
     def one_pass(batch: Sequence[Item]) -> Arrays:
         layout = job.layout(model, batch, trunk())
-        output = trace(model, model.tracer, batch, layout, tap) if model.tracer else forward(model, batch, layout, tap)
-        return finite(model, output)
+        if model.tracer is None:
+            return finite(model, forward(model, batch, layout, tap))
+        with nullcontext() if model.tracer.remote else float32_head(model):
+            return finite(model, trace(model, model.tracer, batch, layout, tap))
 
     def compute(indices: list[int]) -> Arrays:
         batch = [items[index] for index in indices]

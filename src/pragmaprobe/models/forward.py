@@ -13,6 +13,7 @@ from transformers import DynamicCache
 from pragmaprobe.caching import Arrays
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.edits import Edit
+from pragmaprobe.models.head import float32_head
 from pragmaprobe.models.hooks import Places, editing, starting, watching
 from pragmaprobe.models.layouts import Item, Layout, Trunk, tree_layout
 from pragmaprobe.models.model import Model
@@ -71,11 +72,11 @@ def forward(
     """Run one batch. `network` is a wrapper to call in place of the model's own, such as a trainer's."""
     scoring = any(item.answer for item in items)
     layers = tap.layers if any(item.read for item in items) else ()
-    read_at = torch.as_tensor(np.concatenate(layout.reads), device=model.device)
+    read_at = torch.as_tensor(np.concatenate(layout.reads))
     states: dict[int, torch.Tensor] = {}
 
     def read(layer: int, hidden: torch.Tensor) -> None:
-        states[layer] = span_means(hidden.flatten(0, -2)[read_at.to(hidden.device)].float(), layout).to(model.device)
+        states[layer] = span_means(hidden.flatten(0, -2)[read_at].float(), layout).to(model.device)
         if not scoring and layer == max(layers):
             raise _AllRead
 
@@ -84,7 +85,7 @@ def forward(
     with edited(model, items, layout, start), reading, suppress(_AllRead):
         predicted, rows = _predicted(model, layout, model.network if network is None else network)
         answers = torch.tensor([token for item in items for token in item.answer], device=predicted.device)
-        logprobs = answer_sums(items, predicted[rows, answers])
+        logprobs = answer_sums(items, predicted[rows, answers]).to(model.device)
     return Output(logprobs, torch.stack([states[layer] for layer in layers], 1) if layers else torch.empty(0, 0, 0))
 
 
@@ -170,7 +171,7 @@ def _encoded(model: Model, inputs: dict[str, Any], rows: torch.Tensor) -> dict[s
     """Encode each prompt once, for all its answers."""
     mask = inputs["attention_mask"]
     states = model.network.get_encoder()(input_ids=inputs["input_ids"], attention_mask=mask).last_hidden_state
-    return inputs | {"input_ids": None, "attention_mask": mask[rows], "encoder_outputs": (states[rows],)}
+    return inputs | {"input_ids": None, "attention_mask": mask[rows], "encoder_outputs": (states[rows.cpu()],)}
 
 
 def _predicted(model: Model, layout: Layout, network: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor]:
@@ -182,8 +183,10 @@ def _predicted(model: Model, layout: Layout, network: torch.nn.Module) -> tuple[
         inputs = _encoded(model, inputs, layout.encoder_rows)
     if model.anatomy.keeps_logits:
         kept, columns = np.unique(columns, return_inverse=True)
-        inputs = inputs | {"logits_to_keep": torch.as_tensor(kept, device=model.device)}
-    logits = network(**inputs).logits
+        # Indices on the CPU serve states on any device, and a device map leaves the last states on another GPU.
+        inputs = inputs | {"logits_to_keep": torch.as_tensor(kept)}
+    with float32_head(model):
+        logits = network(**inputs).logits
     wanted = logits.flatten(0, 1)
     if len(wanted) != len(places):
         wanted = wanted[torch.as_tensor(rows * logits.shape[1] + columns, device=logits.device)]

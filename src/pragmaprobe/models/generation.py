@@ -1,7 +1,7 @@
 """Let a local model reply, in batches."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
@@ -9,19 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.batching import SHORTEST_TRUNK, refuse_long_items, shares_keys
 from pragmaprobe.models.decoding import decode_plain, decode_shared
 from pragmaprobe.models.edits import in_force
 from pragmaprobe.models.fingerprint import config_hash, weights_hash
 from pragmaprobe.models.forward import run_trunk
+from pragmaprobe.models.head import float32_head
 from pragmaprobe.models.layouts import Item, Trunk
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.notices import notify
 from pragmaprobe.models.prompts import Prompter, PromptFormat
 from pragmaprobe.models.replies import RAW_CUE, Reply, ReplyStore, Sampling
 from pragmaprobe.models.shrinking import Shrinking
+from pragmaprobe.models.texts import checked_texts
+from pragmaprobe.models.thoughts import closes_thought, is_mark, open_mark
 from pragmaprobe.models.tree import Ids, shared_length
+from pragmaprobe.models.unknown import unknown_note
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, Progress, ignore
 
@@ -42,13 +46,13 @@ def generate(
     template_options: Mapping[str, Any] | None = None,
 ) -> list[Reply]:
     """Give each prompt's reply: greedy, or sampled with random numbers that follow from the seed and that prompt."""
-    if isinstance(prompts, str):
-        raise PragmaprobeError("generate takes a list of prompts; put the one prompt in a list.")
+    texts = checked_texts(prompts, "prompts")
     loaded = load_model(model)
     speaker = LocalRespondent(loaded, Prompter(loaded, prompt_format, system, template_options), cue="")
     sampling = Sampling(max_new_tokens, temperature, repetition_penalty, seed)
+    items = [Item(speaker.ids(text)) for text in texts]
     with Progress() as progress:
-        return speaker.replies(list(prompts), sampling, ReplyStore(), progress.stage("generating"))
+        return speaker.continuations(items, sampling, ReplyStore(), progress.stage("generating"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,10 @@ class LocalRespondent:
     def replies(
         self, texts: Sequence[str], sampling: Sampling, store: ReplyStore, advance: Advance = ignore
     ) -> list[Reply]:
-        return self.continuations([Item(self.ids(text)) for text in texts], sampling, store, advance)
+        """A thought that the prompt opened and the reply left open gets its mark, so as not to pass for an answer."""
+        written = self.continuations([Item(self.ids(text)) for text in texts], sampling, store, advance)
+        mark = open_mark(self.prompter.frame.after) if self.prompter.frame else ""
+        return [reply if closes_thought(reply.text) else replace(reply, text=mark + reply.text) for reply in written]
 
     @on_first
     def continuations(
@@ -74,6 +81,7 @@ class LocalRespondent:
         """Batches follow from the whole job, and not from what is left of it, so a resumed job rounds the same way."""
         model, prompts, routed = self.model, [item.route for item in items], {item.route: item for item in items}
         refuse_long_items(model, items)
+        notify(model, unknown_note(model, [item.prompt for item in items], "prompts"))
         if not prompts:
             return []
         ordered = sorted(set(prompts))
@@ -98,7 +106,7 @@ class LocalRespondent:
                 store.put(keys[prompt], found.setdefault(prompt, self._reply(prompt, tokens, sampling)))
 
         done, shrinking = 0, Shrinking()
-        with model.reading(), model.precision():
+        with model.reading(), model.precision(), float32_head(model, only_leaders=True):
             pixels = any(item.sight and not item.sight.encoded for item in items)
             for batch in [[prompt] for prompt in ordered] if pixels else self._batches(ordered, longest, shared):
                 if not all(prompt in found for prompt in batch):
@@ -111,8 +119,20 @@ class LocalRespondent:
         ended = tokens[-1] in self._stops
         words = tokens[:-1] if ended else tokens
         applied = {name: getattr(sampling, name) for name in ("max_new_tokens", "temperature", "repetition_penalty")}
-        text = self.model.tokenizer.decode(words, skip_special_tokens=True)
-        return Reply(text, not ended, len(prompt), len(words), applied)
+        return Reply(self._text(words), not ended, len(prompt), len(words), applied)
+
+    def _text(self, tokens: Ids) -> str:
+        """Special tokens are left out, but for those that mark a thought."""
+        special = self._special
+        if not any(special.get(token) for token in tokens):
+            return self.model.tokenizer.decode(tokens, skip_special_tokens=True)
+        return self.model.tokenizer.decode([token for token in tokens if special.get(token, True)])
+
+    @cached_property
+    def _special(self) -> dict[int, bool]:
+        """For each special token, whether it is part of a thought's mark."""
+        added = self.model.tokenizer.added_tokens_decoder
+        return {index: is_mark(token.content) for index, token in added.items() if token.special}
 
     def _limit(self, prompt: Ids, sampling: Sampling) -> int:
         context = self.model.anatomy.context_length
@@ -120,14 +140,11 @@ class LocalRespondent:
         return min(sampling.max_new_tokens, context - used + 1) if context else sampling.max_new_tokens
 
     def _batches(self, ordered: list[Ids], longest: int, shared: bool) -> list[list[Ids]]:
-        model, config = self.model, self.model.network.config.get_text_config()
-        heads = getattr(config, "num_attention_heads", 1)
-        width = getattr(config, "head_dim", None) or config.hidden_size // heads
-        per_token = 2 * model.depth * (getattr(config, "num_key_value_heads", None) or heads) * width
+        model = self.model
         most, memory = CPU_ROWS, CPU_CACHE_BYTES
         if model.device.type == "cuda":
             most, memory = GPU_ROWS, torch.cuda.get_device_properties(model.device).total_memory // 6
-        size = int(np.clip(memory // (per_token * model.dtype.itemsize * longest), 1, most))
+        size = int(np.clip(memory // (model.anatomy.cached_per_token * model.dtype.itemsize * longest), 1, most))
         mixed = shared or model.anatomy.encoder_decoder
         runs = [ordered] if mixed else [list(run) for _, run in groupby(sorted(ordered, key=len), len)]
         # A step reads all the weights however few its rows, so no batch is left nearly empty.
@@ -138,7 +155,7 @@ class LocalRespondent:
     def _stops(self) -> frozenset[int]:
         own = self.model.network.generation_config.eos_token_id
         ends = {*(own if isinstance(own, list) else [own]), self.model.tokenizer.eos_token_id} - {None}
-        return frozenset(ends | ({self.prompter.end_token} if self.prompter.frame else set()))
+        return frozenset(ends | ({self.prompter.stop_token} if self.prompter.frame else set()))
 
     @cached_property
     def _identity(self) -> list[object]:

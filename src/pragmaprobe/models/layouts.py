@@ -30,6 +30,8 @@ class Item:
     read: range = range(0)
     edits: tuple[Edit, ...] = ()
     sight: Sight | None = None
+    appended: int = 0
+    """How many of the prompt's last tokens a reply would not follow: an empty thought, or a tokenizer's EOS."""
 
     @property
     def ids(self) -> Ids:
@@ -39,7 +41,9 @@ class Item:
     @cached_property
     def spans(self) -> list[range]:
         """The tokens that each edit changes."""
-        whole, spans = range(len(self.ids)), (edit.span(len(self.prompt)) for edit in self.edits)
+        # A donor's states go to the same tokens, whether the prompt is read, scored or continued.
+        ends = (len(self.prompt) - (0 if edit.put is None else self.appended) for edit in self.edits)
+        whole, spans = range(len(self.ids)), map(Edit.span, self.edits, ends)
         return [whole[span.start : span.stop] for span in spans]
 
     @cached_property

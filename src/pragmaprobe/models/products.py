@@ -21,7 +21,9 @@ SMALLEST = 2**16
 def _suits_the_cpu() -> bool:
     cpu = torch.cpu.get_capabilities()
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return has_both and "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
+    # The op is private, so a torch may lack it.
+    has_op = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return has_both and has_op and "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
 
 
 if _suits_the_cpu():

@@ -8,8 +8,12 @@ from typing import Any, Literal
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.models.chat import ChatFrame
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.notices import notify
 from pragmaprobe.models.sights import Sight
+from pragmaprobe.models.texts import checked_text
+from pragmaprobe.models.thoughts import closes_thought, open_mark
 from pragmaprobe.models.tree import Ids, shared_length
+from pragmaprobe.models.unknown import require_distinct
 
 PromptFormat = Literal["chat", "raw"]
 
@@ -32,6 +36,8 @@ class Branches:
     prompt: Ids
     options: tuple[Ids, ...]
     sight: Sight | None = None
+    appended: int = 0
+    """How many of the prompt's last tokens are an empty thought."""
 
 
 class Prompter:
@@ -48,11 +54,20 @@ class Prompter:
             raise PragmaprobeError(f"Unknown prompt format {prompt_format!r}; use chat or raw.")
         if prompt_format == "raw" and (system is not None or template_options):
             raise PragmaprobeError("--system and --template-option need the chat format; raw text has no template.")
-        self.prompt_format = prompt_format
+        if system is not None and not isinstance(system, str):
+            checked_text(system, "system")
+        self.model, self.prompt_format = model, prompt_format
         self.frame = ChatFrame(model, system, template_options or {}) if prompt_format == "chat" else None
         self._tokenizer = model.tokenizer
         self.encoder_decoder = model.anatomy.encoder_decoder
         self._special = {i: token.content for i, token in model.tokenizer.added_tokens_decoder.items() if token.special}
+        if self.frame:
+            notify(model, self.frame.notice)
+
+    @property
+    def thought(self) -> str:
+        """What leads a model that thinks from the generation prompt to its final reply."""
+        return self.frame.thought if self.frame else ""
 
     def prompt(self, text: str) -> Prompt:
         prompt = self._encode(text)
@@ -64,25 +79,32 @@ class Prompter:
         """Tokenize each option as the continuation of the prompt, and of the template's `opening` of a reply.
 
         Where a token spans the boundary, the options start at the first token in which any of them departs from the
-        prompt, so that all are scored against the same context.
+        prompt, so that all are scored against the same context. An option that brings a thought of its own keeps it.
         """
         if isinstance(options, str) or not options:
             raise PragmaprobeError(f"The prompt {excerpt(text)} needs a list of options.")
-        prompt = self.prompt(text).ids
+        prompt, endings, opening = self.prompt(text).ids, options, self.thought or opening
+        if self.thought and any(map(closes_thought, options)):
+            endings, opening = [self._with_thought(option) for option in options], ""
         start, joined = 0, []
         if not self.encoder_decoder:
             prompt = self._continued(text, opening)
             if not any(self.has_special(part) for part in (text, *options)):
-                joined = [self._continued(text, opening + option) for option in options]
+                joined = [self._continued(text, opening + ending) for ending in endings]
                 start = min(shared_length(prompt, ids) for ids in joined)
         if start:
-            branches = Branches(prompt[:start], tuple(ids[start:] for ids in joined))
+            prompt, continuations = prompt[:start], tuple(ids[start:] for ids in joined)
         else:
-            branches = Branches(prompt, tuple(self._alone(option) for option in options))
-        for option, ids in zip(options, branches.options, strict=True):
-            if not option or not ids:
-                raise PragmaprobeError(f"An option of {excerpt(text)} is empty; remove it or fill it in.")
-        return branches
+            continuations = tuple(map(self._alone if endings is options else self._with_marks, endings))
+        require_distinct(self.model, options, continuations, "options")
+        if not all(options) or not all(continuations):
+            raise PragmaprobeError(f"An option of {excerpt(text)} is empty; remove it or fill it in.")
+        appended = len(prompt) - len(self.before_reply(text)) if self.thought and opening else 0
+        return Branches(prompt, continuations, appended=appended)
+
+    def require_distinct(self, options: Sequence[str]) -> None:
+        """For options that are listed in a prompt."""
+        require_distinct(self.model, options, map(self._alone, options), "options")
 
     def first_step(self, text: str, symbols: Sequence[str]) -> Branches:
         """Leave the prompt as it is, even where it ends in a space, and give each symbol's own bare token."""
@@ -90,7 +112,9 @@ class Prompter:
         for symbol, token in zip(symbols, tokens, strict=True):
             if self._tokenizer.decode([token]).strip() != symbol:
                 raise PragmaprobeError(f"The tokenizer has no token for {symbol!r}; use another method.")
-        return Branches(self.before_reply(text), tuple((token,) for token in tokens))
+        prompt = self.before_reply(text)
+        closed = self._continued(text, self.thought) if self.thought else prompt
+        return Branches(closed, tuple((token,) for token in tokens), appended=len(closed) - len(prompt))
 
     def before_reply(self, text: str) -> Ids:
         """The ids that a reply follows."""
@@ -98,19 +122,52 @@ class Prompter:
         return prompt if self.encoder_decoder else self._continued(text, "")
 
     def reply(self, text: str) -> Ids:
-        """The ids of a reply, which are the same after every prompt."""
+        """The ids of a final reply, which are the same after every prompt. They follow the `thought_ids`."""
         before, opening = (self.frame.after, self.frame.opening) if self.frame else ("", "")
+        if self.thought:
+            before, opening = before + opening, ""
         head, joined = self._alone(before), self._alone(before + opening + text)
         return joined[len(head) :] if joined[: len(head)] == head else self._alone(opening + text)
 
     @cached_property
+    def appended(self) -> int:
+        """How many tokens the tokenizer puts after raw text."""
+        return len(self._encode("a").ids) - len(self._continued("a", ""))
+
+    @cached_property
+    def thought_ids(self) -> Ids:
+        return self._with_marks(self.thought)
+
+    @cached_property
+    def stop_token(self) -> int:
+        """Where generation stops: the end token, unless that also ends a thought."""
+        if self.frame and self.thought and self.end_token in self._with_marks(self.frame.after_thought):
+            return next((token for token in self._endings if token != self.end_token), self._tokenizer.eos_token_id)
+        return self.end_token
+
+    @cached_property
     def end_token(self) -> int:
         """The token that ends a reply: the template's end of turn, or else the tokenizer's EOS."""
-        ending = self._tokenizer(self.frame.ending(), add_special_tokens=False).input_ids if self.frame else []
-        token = next((token for token in ending if token in self._special), self._tokenizer.eos_token_id)
+        token = next(iter(self._endings), self._tokenizer.eos_token_id)
         if token is None:
             raise PragmaprobeError("The tokenizer has no end token to train on; set its eos_token.")
         return token
+
+    @cached_property
+    def _endings(self) -> list[int]:
+        return (
+            [token for token in self._with_marks(self.frame.ending()) if token in self._special] if self.frame else []
+        )
+
+    def _with_thought(self, option: str) -> str:
+        """The option as it goes on from the generation prompt, which may have opened a thought already."""
+        if not closes_thought(option):
+            return self.thought + option
+        mark = open_mark(self.frame.after) if self.frame else ""
+        return option.removeprefix(mark).lstrip("\n") if mark else option
+
+    def _with_marks(self, text: str) -> Ids:
+        return self._tokenize(text, 0).ids
 
     def _encode(self, text: str, option: str = "") -> Prompt:
         if self.frame is None:

@@ -75,10 +75,10 @@ class Viewer:
         self._instruction, self._system = instruction, system
 
     def prompt(self, image: Viewable) -> tuple[int, ...]:
-        return tuple(self._pixels(image)["input_ids"][0].tolist())
+        return (*self._pixels(image)["input_ids"][0].tolist(), *self.prompter.thought_ids)
 
     def look(self, images: Sequence[Viewable], advance: Advance = ignore) -> list[Item]:
-        """Give each image's prompt, with its sight."""
+        """Give each image's prompt, with its sight. A model that thinks gets an empty thought, and goes on to reply."""
 
         def first_look(image: Viewable) -> tuple[list[int], bool]:
             arrays = self._features(image) if self._store else self._pixels(image)
@@ -87,7 +87,7 @@ class Viewer:
         items = []
         for image, (ids, encoded) in zip(images, shared_out(first_look, images), strict=True):
             load = partial(_without_ids, self._features if encoded else self._pixels, image)
-            items.append(Item(tuple(ids), sight=Sight(self._key(image), encoded, load)))
+            items.append(Item((*ids, *self.prompter.thought_ids), sight=Sight(self._key(image), encoded, load)))
             advance(len(items) / len(images))
         return items
 
@@ -123,7 +123,7 @@ class Viewer:
             ) from error
         ids = inputs.pop("input_ids")
         return {"input_ids": ids.numpy()} | {
-            PER_TOKEN * (values.shape[:2] == ids.shape and "pixel" not in name) + name: values.numpy()
+            (PER_TOKEN + name if values.shape[:2] == ids.shape and "pixel" not in name else name): values.numpy()
             for name, values in inputs.items()
             if name != "attention_mask"
         }

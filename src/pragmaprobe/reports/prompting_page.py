@@ -8,7 +8,7 @@ import pandas as pd
 from pragmaprobe.reports import prompting_figures as figures
 from pragmaprobe.reports.answer_exhibits import by_dataset, level_exhibit
 from pragmaprobe.reports.page import Exhibit, Page, Section
-from pragmaprobe.reports.sources import answer_sources, headed
+from pragmaprobe.reports.sources import answer_sources, headed, token_notes
 from pragmaprobe.reports.style import house_style, model_colours
 from pragmaprobe.reports.views import (
     HEADLINE_SPACE,
@@ -56,6 +56,7 @@ def prompting_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> P
         if "similarity" in tables:
             stimuli = record["stimuli"]
             points = [f"The stimuli are {stimuli['name']}. {stimuli['credit']}", *stimuli["notes"]]
+            points += token_notes(record.get("tokens_read", {}))
             sections.append(Section("Hidden states", list(_states(tables, stimuli["factors"])), points))
     method = "The design follows Sato et al. (2025). Our prompts are our own wording, and run.json holds each one."
     sections += [Section("Limits", points=_LIMITS), answer_sources(tables, record, method)]

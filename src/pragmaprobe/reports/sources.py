@@ -1,6 +1,7 @@
 """The closing sections that the pages share."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -19,6 +20,15 @@ def settings_line(record: Mapping[str, Any]) -> str:
 
 def spelled_out(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in settings.items() if value not in (None, {}, []))
+
+
+def token_notes(notes: Mapping[str, Mapping[Any, Sequence[str]]]) -> list[str]:
+    """Each model's notes by format, said once. A note that holds for only some of the models names them."""
+    models: dict[str, dict[str, None]] = {}
+    for name, formats in notes.items():
+        for note in chain.from_iterable(formats.values()):
+            models.setdefault(note, {})[name] = None
+    return [note if len(names) == len(notes) else f"{', '.join(names)}: {note}" for note, names in models.items()]
 
 
 def design_section(tables: Tables, notes: Sequence[str]) -> Section:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.evaluation.ties import tie_sentences
 from pragmaprobe.experiments.arms.answering import depth_rows, judging_workload
 from pragmaprobe.experiments.arms.bases import load_base
 from pragmaprobe.experiments.arms.bench import Bench
@@ -24,11 +25,13 @@ from pragmaprobe.experiments.judging.scores import judged_tables
 from pragmaprobe.experiments.provenance import describe_data
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.changes import probe_notes
+from pragmaprobe.experiments.stimulus_study.subjects import notes_of
 from pragmaprobe.experiments.training_questions import with_left_out
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.progress import Progress, say
 from pragmaprobe.reports.run_folder import RunFolder
+from pragmaprobe.reports.sources import token_notes
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,8 @@ class Procedure:
 
     def notes(self) -> list[str]:
         materials = self.data.materials
-        return [f"The stimuli are {materials.stimuli.name}.", *materials.notes, *probe_notes(materials.design)]
+        read = token_notes(notes_of(condition.subject for condition in self.conditions))
+        return [f"The stimuli are {materials.stimuli.name}.", *materials.notes, *read, *probe_notes(materials.design)]
 
     def _measure_model(self, run: RunFolder, name: str, sweeps: Sequence[Sweep], progress: Progress) -> None:
         base = load_base(run, name, self.sources[name], self.settings)
@@ -138,7 +142,7 @@ def in_full(finding: str, tables: Tables, run: RunFolder) -> str:
     if "verdicts" in tables:
         judged = judged_finding(tables)
         finding = f"{finding} {judged}" if tables["audit"]["passes"].all() else f"{judged} {finding}"
-    finding = " ".join([finding, *habits(tables["answers"], tables["arms"])])
+    finding = " ".join([finding, *habits(tables["answers"], tables["arms"]), *tie_sentences(tables["answers"])])
     if twice := run.record.get("tuned_twice"):
         finding += f" Tuned again with other losses, so that their rows mix two models: {'; '.join(twice)}."
     arms = tables["arms"]

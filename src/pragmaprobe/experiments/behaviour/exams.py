@@ -118,8 +118,8 @@ def corrected(tests: pd.DataFrame, family: Sequence[str]) -> pd.DataFrame:
 
 
 def _means(answers: pd.DataFrame) -> dict[str, float]:
-    columns = [name for name in ("cut_off", "prompt_tokens", "reply_tokens", "mass") if name in answers]
-    return answers[columns].astype(float).mean().to_dict()
+    measures = answers.filter(["cut_off", "prompt_tokens", "reply_tokens", "mass", "tied", "unknown"])
+    return measures.astype(float).mean().to_dict()
 
 
 def _errors(answers: pd.DataFrame) -> pd.DataFrame:

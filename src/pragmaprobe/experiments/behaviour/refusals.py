@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.evaluation.choice_parser import after_thinking
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.models.replies import Reply
+from pragmaprobe.models.thoughts import after_thinking
 
 REFUSALS = "refusals"
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from pragmaprobe.evaluation.accuracy import contrast
+from pragmaprobe.evaluation.ties import counted, tie_sentences
 from pragmaprobe.experiments.behaviour.exams import corrected
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
@@ -44,7 +45,11 @@ def finding(all_tables: Tables) -> str:
             sentences.append(f"In {reversals} of {len(pairs)} pairs of rules, two models swap places.")
         if len(tests := rows_of(tables, "contrasts", dataset=dataset)):
             sentences.append(f"Reliable differences between models: {tests['reliable'].sum()} of {len(tests)}.")
-    return " ".join(sentences)
+    lost = [
+        f"In {count} of the {scored} scored answers of {model}, the question holds characters that its tokenizer lacks."
+        for model, count, scored in counted(all_tables["answers"], "unknown")
+    ]
+    return " ".join([*sentences, *tie_sentences(all_tables["answers"]), *lost])
 
 
 def _scores(rows: pd.DataFrame) -> str:

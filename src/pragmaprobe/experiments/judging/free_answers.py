@@ -7,12 +7,12 @@ import pandas as pd
 
 from pragmaprobe.data.questions import Question
 from pragmaprobe.evaluation.audit import QUICK
-from pragmaprobe.evaluation.choice_parser import after_thinking
 from pragmaprobe.experiments.behaviour.jobs import Job, carry_out
 from pragmaprobe.experiments.judging.panel import Judge
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import unpacked
 from pragmaprobe.models.replies import Reply
+from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.reports.run_folder import RunFolder
 
 KIND = "free_answers"

@@ -27,7 +27,7 @@ from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.prompting.finding import finding
 from pragmaprobe.experiments.prompting.settings import Settings
-from pragmaprobe.experiments.prompting.states import state_jobs
+from pragmaprobe.experiments.prompting.states import reading_notes, state_jobs
 from pragmaprobe.experiments.prompting.tables import method_tables
 from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
@@ -68,6 +68,8 @@ def prompting(model: Models = None, *, config: Path | str | None = None, **optio
             run.claim_entry("methods", method.name, {"prompt": method.template})
         if materials:
             run.claim(stimuli=materials.describe() | {"notes": materials.notes})
+            read = {each.name: reading_notes(each, materials) for each in asked if isinstance(each, Local)}
+            run.note(tokens_read=run.record.get("tokens_read", {}) | read)
         carry_out(run, jobs)
 
         tables = tested_tables(run)

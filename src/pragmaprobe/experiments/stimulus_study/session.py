@@ -18,7 +18,7 @@ from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import gathered, packed, unpacked
 from pragmaprobe.experiments.stimulus_study.plan import Plan
 from pragmaprobe.experiments.stimulus_study.reading import UNTRAINED, WORDS, Reading
-from pragmaprobe.experiments.stimulus_study.subjects import FORMATS, Format, Subject
+from pragmaprobe.experiments.stimulus_study.subjects import FORMATS, Format, Subject, notes_of
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.fingerprint import config_hash, rounding
 from pragmaprobe.models.loading import load_model
@@ -27,6 +27,7 @@ from pragmaprobe.models.random_twin import random_twin
 from pragmaprobe.processes import team
 from pragmaprobe.progress import Progress, say
 from pragmaprobe.reports.run_folder import RunFolder, open_run
+from pragmaprobe.reports.sources import token_notes
 
 Measure = Callable[[Reading, Reading | None], Tables]
 """Measures a reading, given the base's in the same format and with the same seed, if there is one."""
@@ -93,7 +94,7 @@ class Session:
 
     def notes(self) -> list[str]:
         record = self.run.record
-        notes = list(self.plan.materials.notes)
+        notes = [*self.plan.materials.notes, *token_notes(record.get("tokens_read", {}))]
         for name, model in record["models"].items():
             if lender := record.get("template_lenders", {}).get(name):
                 notes.append(f"In the chat format, {name} uses the template of {lender}.")
@@ -181,6 +182,7 @@ class Session:
         if "chat" in subject.items and subject.name in self.plan.lenders:
             lenders = self.run.record.get("template_lenders", {})
             self.run.note(template_lenders=lenders | {subject.name: self.plan.lenders[subject.name]})
+        self.run.note(tokens_read=notes_of([subject], self.run.record.get("tokens_read")))
         note_environment(self.run, model)
 
 

@@ -15,7 +15,7 @@ from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.experiments.stimulus_study.reading import Reading
 from pragmaprobe.models import engine
 from pragmaprobe.models.batching import refuse_long_items
-from pragmaprobe.models.capture import reading_item
+from pragmaprobe.models.capture import reading_items, token_read
 from pragmaprobe.models.devices import dtype_name
 from pragmaprobe.models.forward import Tap
 from pragmaprobe.models.layouts import Item
@@ -23,6 +23,7 @@ from pragmaprobe.models.loading import with_template
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.tree import count_nodes
+from pragmaprobe.models.unknown import unknown_note
 from pragmaprobe.progress import Advance, ignore
 from pragmaprobe.storage import digest
 
@@ -39,6 +40,23 @@ class Subject:
     name: str
     outline: Model
     items: Mapping[Format, list[Item]]
+    thinks: bool = False
+    """Whether a thought may follow its chat prompt."""
+
+    def notes(self, prompt_format: Format) -> list[str]:
+        """For the page: which token is read, and what the tokenizer has lost."""
+        items = self.items[prompt_format]
+        token = token_read(self.outline, items)
+        if token is None:
+            read = "each text's last token"
+        elif items[0].appended:
+            read = f"{token!r}, which the tokenizer puts after every text"
+        elif self.thinks and prompt_format == "chat":
+            read = f"{token!r}, the prompt's last token before any thought"
+        else:
+            read = f"{token!r}, the last token of every prompt"
+        lost = unknown_note(self.outline, [item.prompt for item in items], "stimuli")
+        return [f"In the {prompt_format} format, the state is read at {read}.", *filter(None, [lost])]
 
     @property
     def headline(self) -> Format:
@@ -107,12 +125,21 @@ def subject(
     system: str | None = None,
     template_options: Mapping[str, Any] | None = None,
 ) -> Subject:
-    items = {}
+    items, thinks = {}, False
     for each in formats:
         prompter = Prompter(outline, "chat", system, template_options) if each == "chat" else Prompter(outline, "raw")
-        items[each] = [reading_item(prompter, stimulus.prompt(bare=each == "bare")) for stimulus in stimuli.stimuli]
+        items[each] = reading_items(prompter, [stimulus.prompt(bare=each == "bare") for stimulus in stimuli.stimuli])
         refuse_long_items(outline, items[each])
-    return Subject(name, outline, items)
+        thinks |= bool(prompter.frame and prompter.frame.thinks_next)
+    return Subject(name, outline, items, thinks)
+
+
+def notes_of(subjects: Iterable[Subject], earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """By model and format. `earlier` holds those of a run's earlier commands."""
+    notes = dict(earlier or {})
+    for each in subjects:
+        notes[each.name] = notes.get(each.name, {}) | {name: each.notes(name) for name in each.items}
+    return notes
 
 
 def lend_templates(outlines: Mapping[str, Model]) -> tuple[dict[str, Model], dict[str, str]]:

@@ -1,0 +1,73 @@
+"""Compute the vocabulary head in float32, whatever the model's dtype.
+
+bfloat16 has steps of 0.125 between 16 and 32, where a likely token's logit lies, so options would often tie.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.nn.functional import linear
+from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
+
+from pragmaprobe.models.model import Model
+
+ROWS_AT_ONCE = 8192
+"""A float32 copy of a whole head can take gigabytes."""
+LEADERS = 16
+
+Product = Callable[..., torch.Tensor]
+
+
+@contextmanager
+def float32_head(model: Model, *, only_leaders: bool = False) -> Iterator[None]:
+    """`only_leaders` is for decoding, where a step must be cheap and only the likeliest tokens compete."""
+    head = model.network.get_output_embeddings()
+    if model.dtype == torch.float32 or head is None:
+        yield
+        return
+    with ExitStack() as inside:
+
+        def enter(*unused: Any) -> None:
+            inside.enter_context(_Widened(_leaders if only_leaders else _whole))
+
+        # Rerouting the product, not the module, keeps an adapter on the head and the loading of offloaded weights.
+        with head.register_forward_pre_hook(enter), head.register_forward_hook(lambda *unused: inside.close()):
+            yield
+
+
+class _Widened(TorchFunctionMode):
+    def __init__(self, product: Product) -> None:
+        super().__init__()
+        self._product = product
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        # `types` names any tensor with rules of its own, such as a quantised one.
+        return (self._product if func is linear and not types else func)(*args, **kwargs or {})
+
+
+def _whole(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    if weight.dtype == torch.float32:
+        logits = _exact(states, weight)
+    else:
+        # The backward pass widens each piece again, so that none is kept.
+        pieces = [checkpoint(_exact, states, rows, use_reentrant=False) for rows in weight.split(ROWS_AT_ONCE)]
+        logits = torch.cat(pieces, -1)
+    return logits if bias is None else logits + bias
+
+
+def _leaders(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    # After an adapter's first map, the states are in float32 already.
+    logits = linear(states.to(weight.dtype), weight, bias).float()
+    best = logits.topk(min(LEADERS, len(weight))).indices
+    exact = (weight[best].float() * states.float()[..., None, :]).sum(-1)
+    return logits.scatter(-1, best, exact if bias is None else exact + bias[best])
+
+
+def _exact(states: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    with torch.autocast(states.device.type, enabled=False):
+        return linear(states.float(), weight.float())
