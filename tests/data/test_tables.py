@@ -112,6 +112,8 @@ def test_typed_quotation_marks_are_text(file, header, texts):
         ("text,form,intent,note\nOne,a,b,\nWell, two,a,b,\nThree,a,b,\n", "row 3: it has more cells"),
         ("text,form,intent,note\n" + "Well, one,a,b,\n" * 3, "row 2: it has more cells"),
         ("text,form,intent,note,\nWell, one,a,b,,\n", "row 2: it has more cells"),
+        ("text,form,intent,note\nOne,a,b\nWell, two,a,b\n", "row 3: a comma in a text"),
+        ("text,form,intent,note\nWell, one,a,b\nTwo,a,b,\n", "row 2: a comma in a text"),
         (HEADER + "#NAME?,a,b\n", "row 2: 'text' holds a spreadsheet's error"),
         (HEADER + "It is [[cold,a,b\n", r"row 2: 'text' has a \[\["),
     ],
@@ -130,6 +132,14 @@ def test_rs_bare_na_is_missing_and_its_quoted_one_is_text(file):
     rows = ['"","context","question","a","b","c","answer","group"', '"1",NA,"Why?","NA","y",NA,"A",NA']
     [question] = pp.load_questions(file("\n".join(rows))).questions
     assert (question.text, question.options, question.group) == ("Why?", ("NA", "y"), "")
+
+
+def test_a_file_that_quotes_only_where_it_must_has_missing_values_if_a_context_is_na(file):
+    def options(context):
+        content = f'context,question,a,b,c,answer\n{context},Why?,"NA",y,NA,B\n'
+        return [(question.context, question.options) for question in pp.load_questions(file(content)).questions]
+
+    assert options("NA") == [("", ("NA", "y"))] and options("So.") == [("So.", ("NA", "y", "NA"))]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +170,8 @@ def test_options_named_like_columns_are_no_header(file):
         (HEADER + "One,Irony,b\nTwo,Irony.,b\n", "'Irony' and 'Irony.' count as different"),
         (HEADER + "One,Irony,b\nTwo,\uff29rony,b\n", "count as different"),
         (HEADER + "One,Irony,b\nTwo,Irony\u200b,b\n", "count as different"),
+        (HEADER + "One,1,b\nTwo,1.0,b\n", "'1' and '1.0' count as different"),
+        (HEADER + "One, a,b\nTwo,a,b\n", ""),
         (HEADER + "One,1.1,?\nTwo,11,.\n", ""),
     ],
 )
@@ -167,6 +179,14 @@ def test_what_is_passed_over_or_looks_like_a_slip_is_named(file, capsys, content
     pp.load_stimuli(file(content))
     said = capsys.readouterr().err
     assert notice in said if notice else not said
+
+
+def test_an_accent_that_is_stored_apart_gives_the_same_text_and_finds_its_image(file, tmp_path):
+    assert pp.load_stimuli(file(HEADER + "Cafe\u0301?,a,b\n")).texts == ["Caf\u00e9?"]
+    (tmp_path / "e\u0301").mkdir()
+    image = file(b"", "e\u0301/e\u0301.jpg")
+    [found] = read_captions(file("image,caption\ne\u0301/e\u0301.jpg,A cat.\n", "captions.csv"))
+    assert found.source == image
 
 
 def test_marks_never_reach_a_model(file):
@@ -243,10 +263,12 @@ def test_a_workbook_reads_as_shown_and_names_what_is_not(workbook, capsys):
     sheet["D3"].number_format = "0.00"
     sheet["Z1048576"].font = Font(bold=True)
     sheet.row_dimensions[3].hidden = True
+    sheet.column_dimensions["D"].hidden = True
     book.create_sheet("More").append(["Three", "a", "b"])
     stimuli, said = load(), capsys.readouterr().err
     assert (stimuli.texts, stimuli.groups) == (["One\nmore", "Two"], ["1.1", "1.10"])
     assert "and not 'More'" in said and "hidden rows are read too: 1, from row 3" in said
+    assert "hidden columns are read too: column 4" in said
     sheet["D3"].number_format = "0.0E+00"
     with pytest.raises(pp.PragmaprobeError, match="row 3: 'group' holds a number in the format"):
         load()

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import pragmaprobe as pp
 from pragmaprobe.cli import app
 from pragmaprobe.evaluation.rankings import kendall_w
+from pragmaprobe.reports.run_folder import open_run
 from tests.pages import assert_presentable, files, words
 
 QUALITY = {"base-7b": 1, "sft-7b": 2, "dpo-7b": 3}
@@ -298,6 +299,24 @@ def test_one_question_under_many_names_is_one_question(tmp_path):
     pp.human_study(answers=simulated_answers(tmp_path, lambda table: table.assign(question="Why?")), raters=3, out=out)
     returned = [saved(out, tmp_path / f"{number}.csv", f"rater-{number}", reverse=[1]) for number in (1, 2, 3)]
     assert pp.human_study(rankings=returned, out=out).tables["points"]["points_low"].isna().all()
+
+
+@pytest.mark.parametrize("sets", [["pragmega"], ["pragmega", "mine.csv"]])
+def test_a_run_that_hides_its_texts_still_hands_them_to_the_sheets(tmp_path, sets):
+    answers = pd.concat([pd.read_csv(simulated_answers(tmp_path)).assign(dataset=name) for name in sets])
+    source, out = tmp_path / "lnrs", tmp_path / "run"
+    with open_run(source) as run:
+        run.write_table("free_answers", answers)
+        run.write("parts/with-texts/free_answers.csv", answers.to_csv(index=False).encode())
+    for given in (source, source / "tables/free_answers.csv"):
+        pp.human_study(answers=given, raters=3, out=out)
+        sheet = (out / "sheets/rater-1.html").read_text()
+        assert sheet.count("quality 4") == 16 * len(sets) and "[hidden]" not in sheet
+    key = pd.read_csv(out / "tables/key.csv").query("dataset == 'pragmega'")
+    assert "quality" not in key.to_csv()
+    shutil.rmtree(source / "parts")
+    with pytest.raises(pp.PragmaprobeError, match="hidden; give the whole run folder"):
+        pp.human_study(answers=source, out=tmp_path / "other")
 
 
 def test_a_key_whose_texts_are_hidden_is_dealt_again_and_the_ranks_stay(tmp_path):

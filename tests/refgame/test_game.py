@@ -33,7 +33,7 @@ def played(scores, absolute):
         parts.append({"key": key | {"stage": "speaker"}, "said": {"random": said}} | ({"arm": {}} if tuned else {}))
         heard = {"scores": {"random": own}, "cut": {"random": [False] * 6}}
         parts.append({"key": key | {"stage": "heard", "listener": "one"}} | heard)
-    return game_tables(parts, images, {"one": absolute}, hide_texts=False)
+    return game_tables(parts, images, {"one": absolute})
 
 
 def test_recall_and_win_rate_equal_a_worked_example():

@@ -218,5 +218,8 @@ def test_exported_latex_goes_when_the_study_runs_again_and_the_users_own_stays(r
     pp.report(tmp_path, latex=True)
     (tmp_path / "latex" / "mine.tex").write_text("mine")
     assert len(pages.files(tmp_path, "latex/*")) > 1
+    (tmp_path / "latex" / "data.tex").write_text("edited")
+    pp.report(tmp_path, latex=True)
+    (tmp_path / "latex" / "data.tex").write_text("edited again")
     run("human-study", tmp_path)
-    assert list(pages.files(tmp_path, "latex/*").values()) == [b"mine"]
+    assert sorted(pages.files(tmp_path, "latex/*").values()) == [b"edited", b"edited again", b"mine"]

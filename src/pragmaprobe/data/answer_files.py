@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from pragmaprobe.data.licences import HIDDEN, WITH_TEXTS
 from pragmaprobe.data.spellings import spell_alike
-from pragmaprobe.data.tables import Row, read_table
+from pragmaprobe.data.tables import MissingColumns, Row, read_table
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
 from pragmaprobe.storage import restored
@@ -22,7 +23,10 @@ def read_answer_rows(source: Path, required: Collection[str]) -> list[Row]:
         path = next((file for name in _IN_A_RUN if (file := path / name).is_file()), path)
     if not path.is_file():
         raise PragmaprobeError(f"{source} is neither a file of answers nor a finished run with free answers.")
-    rows = read_table(path, required)
+    of_a_run = path.parent.name == "tables"
+    if of_a_run and (whole := path.parent.parent / WITH_TEXTS / path.name).is_file():
+        path = whole
+    rows = _with_texts(path, required)
     spell_alike(path, rows, _NAMES)
     known = {*required, *_NAMES, *_ARM, *_OTHER_COLUMNS}
     for row in rows:
@@ -30,7 +34,7 @@ def read_answer_rows(source: Path, required: Collection[str]) -> list[Row]:
             others = [name for name, cell in row.cells.items() if name not in known and cell not in (None, "")]
             hint = f"if it is in {' or '.join(map(excerpt, others))}, rename that; " if others else ""
             raise row.fault(f"'answer' is missing; {hint}remove the row if there is none, or give an empty text")
-    if path.parent.name != "tables" and (unused := dict.fromkeys(n for r in rows for n in r.cells if n not in known)):
+    if not of_a_run and (unused := dict.fromkeys(n for r in rows for n in r.cells if n not in known)):
         listed = ", ".join(map(excerpt, unused))
         if not any(row.text("answer") for row in rows):
             raise PragmaprobeError(
@@ -39,6 +43,20 @@ def read_answer_rows(source: Path, required: Collection[str]) -> list[Row]:
         say(f"{path}: not using the columns {listed}. The answer that is judged is in 'answer'.")
     if empty := [row for row in rows if not row.text("answer")]:
         say(f"{empty[0].place}: the answer is empty, and is judged so. Empty answers: {len(empty)} of {len(rows)}.")
+    return rows
+
+
+def _with_texts(path: Path, required: Collection[str]) -> list[Row]:
+    mend = "give the whole run folder that wrote it, or run that study again with --show-texts"
+    try:
+        rows = read_table(path, required)
+    except MissingColumns as error:
+        if path.name == "free_answers.csv" and "answer" in error.missing:
+            raise PragmaprobeError(f"{path} has its texts hidden; {mend}.") from error
+        raise
+    for row in rows:
+        if row.cells.get("answer") == HIDDEN:
+            raise row.fault(f"its texts are hidden; {mend}")
     return rows
 
 

@@ -128,10 +128,12 @@ def _table_entries(path: Path) -> Iterator[_Entry]:
 
 
 def _found(root: Path, name: str) -> Path:
-    """A name may be typed with backslashes, or in another letter case."""
-    file = root / name.replace("\\", "/")
-    alike = _listing(file.parent).get(plain(file.name), [])
-    return alike[0] if len(alike) == 1 else file
+    """A name may be typed with backslashes, in another letter case, or with its accents encoded in another way."""
+    file = root
+    for step in PurePosixPath(name.replace("\\", "/")).parts:
+        alike = _listing(file).get(plain(step), [])
+        file = alike[0] if len(alike) == 1 else file / step
+    return file
 
 
 @cache

@@ -15,6 +15,8 @@ from pragmaprobe.errors import PragmaprobeError
 
 SEPARATORS = ",;\t|"
 _HOW_TO_QUOTE = 'Put a cell that has a quotation mark in quotes, and double those inside it: "".'
+_NEVER_NA = ("context", "group")
+"""A bare NA in one of these shows that the file writes missing values so, as readr's `write_csv` does."""
 
 
 class _Quoted(str):
@@ -48,12 +50,40 @@ def read_grid(source: str, text: str, separator: str, first_row: int) -> tuple[l
         if "NA" in written and not (bare_na or quotes_texts) and any(map(_is_bare_na, cells)):
             bare_na = number
         grid.append(cells)
+    if separator == "," and (shifted := _shifted_row(grid)):
+        raise PragmaprobeError(
+            f"{source}, row {first_row + shifted}: a comma in a text seems to have moved the later cells along; put "
+            "that text in quotes, or remove the space that starts a cell."
+        )
     # Whoever left one quotation mark of a TSV file as it was typed has left them all.
     keep_quotes = typed_quotes and separator == "\t" and not quotes_texts
+    na_is_missing = quotes_texts or bool(bare_na and _writes_missing_as_na(grid))
     for cells in grid[1:]:
-        cells[:] = [_value(cell, keep_quotes, quotes_texts) for cell in cells]
-    notice = f"{source}, row {bare_na}: NA is read as a text, here and below. If it means a missing value, delete it."
-    return grid, [notice] if bare_na else []
+        cells[:] = [_value(cell, keep_quotes, na_is_missing) for cell in cells]
+    read_as = "a missing value, here and below. If it is a text, put it in quotes"
+    if not na_is_missing:
+        read_as = "a text, here and below. If it means a missing value, delete it"
+    return grid, [f"{source}, row {bare_na}: NA is read as {read_as}."] if bare_na else []
+
+
+def _shifted_row(grid: list[list[str]]) -> int:
+    """The first row with a space after a comma, if such rows alone reach the last column; otherwise 0."""
+
+    def is_spaced(cells: list[str]) -> bool:
+        return any(
+            cell.startswith(" ") and not cell.endswith(" ") for cell in cells[1:] if not isinstance(cell, _Quoted)
+        )
+
+    width = len(grid[0])
+    reaching = [index for index, cells in enumerate(grid) if index and len(cells) == width and cells[-1].strip()]
+    if not reaching or is_spaced(grid[0]) or not all(is_spaced(grid[index]) for index in reaching):
+        return 0
+    return reaching[0] if any(any(cells[1:]) and not is_spaced(cells) for cells in grid[1:]) else 0
+
+
+def _writes_missing_as_na(grid: list[list[str]]) -> bool:
+    telling = [index for index, name in enumerate(grid[0]) if name.strip().lower() in _NEVER_NA]
+    return any(_is_bare_na(cells[index]) for cells in grid[1:] for index in telling if index < len(cells))
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[list[str], str]]:
@@ -105,9 +135,9 @@ def _is_bare_na(cell: str) -> bool:
     return not isinstance(cell, _Quoted) and cell.strip() == "NA"
 
 
-def _value(cell: str, keep_quotes: bool, quotes_texts: bool) -> Any:
+def _value(cell: str, keep_quotes: bool, na_is_missing: bool) -> Any:
     if isinstance(cell, _Quoted):
         return f'"{cell}"' if keep_quotes and cell and not set('"\n\t') & set(cell) else str(cell)
     if cell in ERROR_VALUES:
         return Unreadable(f"a spreadsheet's error, {cell}")
-    return None if quotes_texts and _is_bare_na(cell) else cell
+    return None if na_is_missing and _is_bare_na(cell) else cell

@@ -12,8 +12,8 @@ from pragmaprobe.data.tables import Row
 from pragmaprobe.errors import excerpt
 from pragmaprobe.progress import say
 
-# Before a digit, a point or a hyphen is part of a number.
-_EASILY_MISSED = regex.compile(r"[\p{Format}\s]|\p{Punctuation}(?!\d)")
+# Before a digit, a point or a hyphen is part of a number, but 1.0 is how pandas writes 1.
+_EASILY_MISSED = regex.compile(r"(?<=\d)\.0$|[\p{Format}\s]|\p{Punctuation}(?!\d)")
 
 
 def spell_alike(path: Path, rows: Sequence[Row], columns: Collection[str]) -> None:

@@ -50,7 +50,9 @@ class Row:
             return str(int(value))
         limits.require_at_most(f"{self.place}: {column!r}", len(str(value)), limits.LONGEST_TEXT, "characters")
         require_whole_characters(f"{self.place}: {column!r}", str(value))
-        return str(value).replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").strip()
+        # macOS stores an accent apart from its letter. That looks the same, and gives a model other tokens.
+        text = unicodedata.normalize("NFC", str(value))
+        return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").strip()
 
     def fault(self, what: str) -> PragmaprobeError:
         return PragmaprobeError(f"{self.place}: {what}.")
@@ -138,6 +140,8 @@ def _read_workbook(path: Path, required: Collection[str]) -> _Read:
         notices.append(f"{path}: reading the sheet {headed[0].title!r}, and not {_listed(others)}.")
     if hidden := headed[0].hidden_rows:
         notices.append(f"{path}: hidden rows are read too: {len(hidden)}, from row {hidden[0]}. Delete any to omit.")
+    if hidden := headed[0].hidden_columns:
+        notices.append(f"{path}: hidden columns are read too: column {', '.join(map(str, hidden))}.")
     return rows, notices
 
 

@@ -35,6 +35,7 @@ class Sheet:
     hidden: bool
     hidden_rows: list[int]
     """The numbers of the filled rows that are hidden, by hand or by a filter."""
+    hidden_columns: list[int]
 
 
 def read_sheets(path: Path) -> list[Sheet]:
@@ -64,7 +65,9 @@ def read_sheets(path: Path) -> list[Sheet]:
                 for below in grid[merged.min_row : merged.max_row]:
                     below[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
         hidden = {number for number, row in sheet.row_dimensions.items() if row.hidden} & {row for row, _ in filled}
-        sheets.append(Sheet(sheet.title, grid, sheet.sheet_state != "visible", sorted(hidden)))
+        spans = [range(each.min, each.max + 1) for each in sheet.column_dimensions.values() if each.hidden]
+        columns = [column for column in sorted({column for _, column in filled}) if any(column in own for own in spans)]
+        sheets.append(Sheet(sheet.title, grid, sheet.sheet_state != "visible", sorted(hidden), columns))
     return sheets
 
 

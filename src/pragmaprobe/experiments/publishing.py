@@ -71,10 +71,10 @@ def report(run: Path | str, *, latex: bool = False, hide_texts: bool | None = No
             folder.keep_only([*_write_tables(folder, tables, draft).keys() - {DRAFT}, *figures])
         _hide_texts_of_key(folder)
         page = draft.page(tables, folder.record)
-        exported = latex_files(page, tables) if latex else {}
-        for name, content in (page.files() | exported).items():
+        for name, content in page.files().items():
             folder.write(name, content)
-        if exported:
+        if latex and (exported := latex_files(page, tables)):
+            folder.export(exported)
             # The next command that changes the tables removes what it finds among the outputs.
             others = [name for name in folder.record.get("outputs", ()) if not name.startswith("latex/")]
             folder.keep_only([*others, *exported])
@@ -155,7 +155,7 @@ def _write_tables(run: RunFolder, tables: Tables, draft: Draft) -> dict[str, byt
 @on_first
 def _write(run: RunFolder, result: Result, draft: Draft) -> list[str]:
     files = _write_tables(run, result.tables, draft)
-    record = {name: value for name, value in run.record.items() if name != "outputs"}
+    record = {name: value for name, value in run.record.items() if name not in ("outputs", "exported")}
     key = [json.dumps(record), fonts(), list(map(xxhash.xxh3_128_hexdigest, files.values()))]
     drawn = remembered(key, lambda: result.page.files() if result.page else {})
     for name, content in drawn.items():

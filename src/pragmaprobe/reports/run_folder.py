@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.processes import on_first
+from pragmaprobe.progress import say
 from pragmaprobe.reports.facts import Conflict, agreed, as_recorded
 from pragmaprobe.reports.table_files import as_csv
 from pragmaprobe.reports.texts import Hiding
@@ -87,8 +88,27 @@ class RunFolder:
 
     def keep_only(self, outputs: Sequence[str]) -> None:
         """Remove the tables and figures that an earlier command wrote and this one did not: they would be stale."""
-        self._remove(set(self.record.get("outputs", ())) - set(outputs))
+        stale = set(self.record.get("outputs", ())) - set(outputs)
+        self._set_aside_edited(stale)
+        self._remove(stale)
         self.note(outputs=sorted(outputs))
+
+    def export(self, files: Mapping[str, bytes]) -> None:
+        """Write files that a user may go on to edit, and that are then neither replaced nor removed."""
+        self._set_aside_edited(set(files))
+        for name, content in files.items():
+            self.write(name, content)
+        hashes = {name: digest(content.hex()) for name, content in files.items()}
+        self.note(exported=self.record.get("exported", {}) | hashes)
+
+    @on_first
+    def _set_aside_edited(self, names: set[str]) -> None:
+        exported = self.record.get("exported", {})
+        for file in sorted(self.path.glob("latex/*.tex")):
+            name = file.relative_to(self.path).as_posix()
+            if name in names and (own := digest(file.read_bytes().hex())) != exported.get(name, own):
+                kept = file.replace(file.with_stem(f"{file.stem}-edited-{own[:6]}"))
+                say(f"{file} was edited, and is kept as {kept.name}.")
 
     @on_first
     def _remove(self, outputs: set[str]) -> None:

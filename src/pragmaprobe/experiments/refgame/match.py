@@ -89,7 +89,7 @@ class Match:
             raise PragmaprobeError(f"{self.plan.listeners[0]} prefers no caption to another; use another --listener.")
         cut = sum(hearing.listener.cuts(caption) for image in hearing.images for caption in image.captions)
         self.run.save_part({"stage": "pairs"}, {"pairs": list(map(asdict, pairs)), "captions_cut": cut})
-        self.run.write_table("pairs", pairs_table(self.run.parts(), hide_texts=False))
+        self.run.write_table("pairs", pairs_table(self.run.parts()))
         say(f"The {len(pairs)} pairs are in {self.run.path / 'tables' / 'pairs.csv'}.")
 
     def _prepare(self, advance: Advance) -> None:

@@ -59,7 +59,7 @@ def refgame_study(model: Models = None, *, config: Path | str | None = None, **o
         Match(run, plan, viewer, listeners).play()
 
         parts, absolute = run.parts(), {each: listener.absolute for each, listener in listeners.items()}
-        tables = game_tables(parts, [image.item for image in materials.test.images], absolute, hide_texts=False)
+        tables = game_tables(parts, [image.item for image in materials.test.images], absolute)
         [pairs] = parts_of(parts, "pairs")
         tables["data"] = materials.counts.assign(
             no_preference=[len(materials.train) - len(pairs["pairs"]), 0],

@@ -22,12 +22,12 @@ def parts_of(parts: Parts, stage: str) -> list[Mapping[str, Any]]:
     return [part for part in parts if part["key"]["stage"] == stage]
 
 
-def pairs_table(parts: Parts, hide_texts: bool) -> pd.DataFrame:
+def pairs_table(parts: Parts) -> pd.DataFrame:
     [part] = parts_of(parts, "pairs")
-    return pd.DataFrame(part["pairs"]).drop(columns=["chosen", "rejected"] * hide_texts)
+    return pd.DataFrame(part["pairs"])
 
 
-def game_tables(parts: Parts, images: Sequence[str], absolute: Mapping[str, bool], hide_texts: bool) -> Tables:
+def game_tables(parts: Parts, images: Sequence[str], absolute: Mapping[str, bool]) -> Tables:
     """`absolute` has an entry for each listener. The base's rows are repeated for each seed."""
     speakers = sorted(
         parts_of(parts, "speaker"),
@@ -61,7 +61,7 @@ def game_tables(parts: Parts, images: Sequence[str], absolute: Mapping[str, bool
         "recall": pd.DataFrame(_recall(played, size)),
         "wins": pd.concat(_wins(played), ignore_index=True),
         "trials": played.drop(columns=["caption", "tokens", "cut_off"]),
-        "captions": pd.concat(captions, ignore_index=True).drop(columns=["caption"] * hide_texts),
+        "captions": pd.concat(captions, ignore_index=True),
         "pools": pd.DataFrame(
             [
                 (kind, images[pool[0]], images[other])
@@ -71,7 +71,7 @@ def game_tables(parts: Parts, images: Sequence[str], absolute: Mapping[str, bool
             ],
             columns=["distractors", "image", "distractor"],
         ),
-        "pairs": pairs_table(parts, hide_texts),
+        "pairs": pairs_table(parts),
         "noise_floor": pd.DataFrame(row for part in speakers for row in part.get("noise_floor", ())),
         "arms": pd.DataFrame(key | part["arm"] for key, part in named if "arm" in part),
     }
