@@ -166,6 +166,7 @@ def test_options_named_like_columns_are_no_header(file):
     [
         ("text,,form,intent\nOne,Story.,a,b\n", "no header: column 2"),
         ("Zero,a,b\n" + HEADER + "One,a,b\n", "rows above the header, row 2"),
+        ("My stimuli\n" + HEADER + "One,a,b\n", ""),
         (HEADER + "One,NA,b\n", "row 2: NA is read as a text"),
         (HEADER + "One,Irony,b\nTwo,Irony.,b\n", "'Irony' and 'Irony.' count as different"),
         (HEADER + "One,Irony,b\nTwo,\uff29rony,b\n", "count as different"),

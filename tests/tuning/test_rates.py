@@ -9,7 +9,7 @@ from pragmaprobe.experiments.arms.recipes import claim_recipes, rates_of
 from pragmaprobe.experiments.arms.records import Arm
 from pragmaprobe.experiments.tune.study import Settings
 from pragmaprobe.experiments.tuning_study.settings import Settings as SearchSettings
-from pragmaprobe.reports.run_folder import open_run
+from pragmaprobe.reports.run_folder import RunFolder, open_run
 from pragmaprobe.tuning.arms import Scope
 from pragmaprobe.tuning.rates import default_rate
 from tests import tiny
@@ -50,8 +50,7 @@ def test_a_run_in_format_1_keeps_its_defaults_and_a_model_that_joins_it_gets_its
     recipe = Settings(max_length=512).described()
     record = {"format_version": 1, "models": {"old": {}}, "recipes": {"dpo": recipe}}
     (tmp_path / "run.json").write_text(json.dumps(record))
-    (tmp_path / "parts").mkdir()
-    (tmp_path / "parts/0123456789abcdef.json").write_text('{"key": {}}')
+    RunFolder(tmp_path, record).save_part({"model": "old"}, {})
     settings = Settings.gather(None, {"out": tmp_path})
     with open_run(tmp_path) as run:
         for name in ("old", "new", "old"):

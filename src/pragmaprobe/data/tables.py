@@ -179,7 +179,9 @@ def _find_header(place: str, candidates: Sequence[Sequence[Any]], required: Coll
 def _rows_of_grid(source: str, grid: Sequence[Sequence[Any]], start: int, required: Collection[str]) -> _Read:
     """The rows under the header at `start`. Where files were joined, each has its own header."""
     filled = [(number, cells) for number, cells in enumerate(grid, 1) if any(map(_is_filled, cells))]
-    notices = [f"{source}: not using the rows above the header, row {start + 1}."] if filled[0][0] <= start else []
+    # One cell by itself is a title.
+    data_above = any(sum(map(_is_filled, cells)) > 1 for cells in grid[:start])
+    notices = [f"{source}: not using the rows above the header, row {start + 1}."] if data_above else []
     columns = _columns(f"{source}, row {start + 1}", grid[start])
     body = [(number, cells) for number, cells in filled if number > start + 1]
     habitual = _ends_rows_in_separators(grid[start], [cells for _, cells in body])
