@@ -1,19 +1,14 @@
-import socket
-import subprocess
-import sys
 import threading
-import time
 import traceback
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 import pragmaprobe as pp
+from pragmaprobe.evaluation.choice_parser import after_thinking
 from pragmaprobe.models.endpoints import Endpoint
-from pragmaprobe.models.replies import ReplyStore, Sampling
-from tests import tiny
-from tests.server import DROP, completion, fault, prompt_of, serving
+from pragmaprobe.models.replies import Reply, ReplyStore, Sampling
+from tests.server import DROP, VLLM_TOO_LONG, completion, fault, prompt_of, serving
 
 KEY = "made-up-key-0123456789"
 TEXTS = [f"text {number}" for number in range(12)]
@@ -22,7 +17,7 @@ SAMPLED = Sampling(20, temperature=0.8, repetition_penalty=1.2)
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY + "\n")
+    monkeypatch.setenv("OWN_KEY", KEY + "\n")
     return ReplyStore(tmp_path)
 
 
@@ -39,7 +34,7 @@ def test_replies_come_in_order_and_no_more_than_the_bound_are_under_way(store):
         return text.upper()
 
     with serving(script) as server:
-        replies = Endpoint("m", server.url, concurrency=3).replies(TEXTS * 2, Sampling(), store)
+        replies = Endpoint("m", server.url, "OWN_KEY", concurrency=3).replies(TEXTS * 2, Sampling(), store)
     assert [reply.text for reply in replies] == [text.upper() for text in TEXTS * 2]
     assert (max(peak), len(server.requests), server.keys) == (3, 12, {f"Bearer {KEY}"})
 
@@ -57,18 +52,20 @@ def test_a_passing_fault_is_retried(store, trouble):
         (fault(401, f"Incorrect key {KEY}"), "refused the key"),
         (fault(404, f"No such model for {KEY}"), r"404 for m: .*No such model for \[key\]"),
         ((200, b"<html>Welcome</html>"), "other than a chat completion"),
-        ((200, {"choices": []}), "other than a chat completion"),
+        ((200, {"choices": [], "key": KEY}), "other than a chat completion"),
+        (fault(400, VLLM_TOO_LONG, code=400), "lower --max-new-tokens"),
+        (completion("", "length"), "raise --max-new-tokens"),
     ],
 )
 def test_a_lasting_fault_stops_at_once_and_shows_no_key(store, answer, message):
     with serving(lambda request: answer) as server, pytest.raises(pp.PragmaprobeError, match=message) as refusal:
-        Endpoint("m", server.url).replies(TEXTS, Sampling(), store)
+        Endpoint("m", server.url, "OWN_KEY").replies(TEXTS, Sampling(), store)
     assert len(server.requests) == 1 and KEY not in "".join(traceback.format_exception(refusal.value))
 
 
 def test_replies_before_a_fault_are_not_bought_again(store):
     with serving(lambda request: fault(400) if prompt_of(request) == "text 6" else f"your key is {KEY}") as server:
-        endpoint = Endpoint("m", server.url, concurrency=2)
+        endpoint = Endpoint("m", server.url, "OWN_KEY", concurrency=2)
         with pytest.raises(pp.PragmaprobeError):
             endpoint.replies(TEXTS, SAMPLED, store)
         server.script = lambda request: "later"
@@ -103,7 +100,7 @@ def test_a_setting_that_the_model_refuses_is_left_out_and_recorded(store, capsys
 
     with serving(script) as server:
         replies = Endpoint("m", server.url).replies(TEXTS, SAMPLED, store)
-    assert all(reply.applied == {"max_new_tokens": 20, "seed": "sent"} for reply in replies)
+    assert all(reply.applied == {"max_new_tokens": 20, "top_p": 1, "seed": "sent"} for reply in replies)
     assert len(server.requests) == 14 and server.requests[-1]["max_tokens"] == 20
     assert "refuses the temperature" in capsys.readouterr().err
 
@@ -116,39 +113,121 @@ def test_a_reply_with_no_text_or_cut_off_is_kept_as_such(store):
 
 
 @pytest.mark.parametrize(
-    "options",
+    "failure",
     [
-        {"base_url": f"http://me:{KEY}@127.0.0.1:9/v1"},
-        {"base_url": f"http://127.0.0.1:9/v1?key={KEY}"},
-        {"base_url": f"http://127.0.0.1:9/{KEY}/v1"},
-        {"base_url": KEY},
-        {"base_url": "http://127.0.0.1:9/v1", "key_variable": KEY},
-        {"base_url": "http://127.0.0.1:9/v1", "request_options": {"api_key": KEY}},
+        completion("", "error"),
+        completion("Half an ans", "abort"),
+        completion(None, "a_new_kind_of_ending"),
+        completion(None, None),
+        (200, {"error": {"message": "Upstream is overloaded", "code": 502}}),
+        (200, {"object": "error", "message": "Upstream is overloaded"}),
+        (200, {"choices": [{"message": {"content": "1"}, "finish_reason": "stop", "error": "Upstream is overloaded"}]}),
+        (200, b'  {"choices": [{"mess'),
     ],
 )
-def test_a_key_in_the_wrong_place_is_refused_and_not_repeated(store, options):
-    with pytest.raises(pp.PragmaprobeError) as refusal:
-        Endpoint("m", **options)
-    assert KEY not in str(refusal.value)
+def test_a_failure_that_comes_as_a_success_is_retried_quoted_and_never_stored(store, failure):
+    answers = [failure, failure, failure, "fine"]
+    with serving(lambda request: answers.pop(0)) as server:
+        endpoint = Endpoint("m", server.url, max_retries=1)
+        with pytest.raises(pp.PragmaprobeError, match=r"failed in 2 tries.*(overloaded|finish_reason|mess)"):
+            endpoint.replies(["text"], Sampling(), store)
+        assert not list(store.folder.iterdir())
+        assert endpoint.replies(["text"], Sampling(), store)[0].text == "fine"
 
 
-def test_transformers_serve_gives_the_replies_of_the_local_model(tmp_path):
-    folder = tiny.save(tmp_path / "model")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [Path(sys.executable).with_name("transformers"), "serve", folder, "--device", "cpu", "--dtype", "float32"]
-    with subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)]) as server:
-        try:
-            while server.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.2)
-            served = Endpoint(folder, f"http://127.0.0.1:{port}/v1").replies(TEXTS[:4], Sampling(6), ReplyStore())
-        finally:
-            server.kill()
-    local = pp.generate(pp.load_model(folder, device="cpu"), TEXTS[:4], max_new_tokens=6)
-    assert [(reply.text.strip(), reply.cut_off) for reply in served] == [(r.text.strip(), r.cut_off) for r in local]
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        completion("Part of a rep", "content_filter"),
+        completion(None, refusal="I cannot help with that."),
+        (200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}),
+        fault(200, "Your input was flagged."),
+        fault(400, code="invalid_prompt"),
+        fault(400, "Input data may contain inappropriate content."),
+        fault(403, "This model requires moderation, and your input was flagged.", code=403),
+        (403, b"<html>Blocked</html>"),
+    ],
+)
+@pytest.mark.parametrize("place", [0, 2])
+def test_one_refused_prompt_is_marked_passed_over_and_not_sent_again(store, refusal, place):
+    with serving(lambda request: refusal if prompt_of(request) == TEXTS[place] else "fine") as server:
+        endpoint = Endpoint("m", server.url)
+        replies = endpoint.replies(TEXTS[:3], Sampling(), store)
+        assert endpoint.replies(TEXTS[:3], Sampling(), store) == replies
+    assert [("refused" in reply.applied, reply.text) for reply in replies] == [
+        (True, "") if number == place else (False, "fine") for number in range(3)
+    ]
+    assert list(map(prompt_of, server.requests)).count(TEXTS[place]) == 1
+
+
+@pytest.mark.parametrize("words", ["Forbidden", "Your account was flagged."])
+def test_a_403_for_every_prompt_is_no_refusal_of_one(store, words):
+    with serving(lambda request: "fine" if len(server.requests) == 1 else fault(403, words)) as server:
+        with pytest.raises(pp.PragmaprobeError, match=words):
+            Endpoint("m", server.url, concurrency=1).replies(TEXTS, Sampling(), store)
+        assert len(list(store.folder.iterdir())) == 1 and len(server.requests) == 3
+
+
+def test_reasoning_is_no_part_of_a_reply_and_parts_are_joined(store):
+    parts = [{"type": "thinking", "thinking": "1"}, {"type": "text", "text": "Option "}, {"type": "text", "text": "2"}]
+    answers = {"a": completion(parts), "b": completion(None, reasoning_content="1", reasoning="1")}
+    with serving(lambda request: answers[prompt_of(request)]) as server:
+        replies = Endpoint("m", server.url).replies(list(answers), Sampling(), store)
+    assert [reply.text for reply in replies] == ["Option 2", ""]
+
+
+def test_a_model_that_mostly_thinks_until_the_limit_is_stopped_and_one_that_does_so_once_is_not(store):
+    thought = completion("<think>Well", "length")
+    with serving(lambda request: "fine" if prompt_of(request) == "text 0" else thought) as server:
+        endpoint = Endpoint("m", server.url, concurrency=1, judges=True, final_text=after_thinking)
+        assert [reply.cut_off for reply in endpoint.replies(TEXTS[:2], Sampling(), store)] == [False, True]
+        with pytest.raises(pp.PragmaprobeError, match=r"2 of 3 replies.*--judge-max-tokens"):
+            endpoint.replies(TEXTS, Sampling(), store)
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "sent"),
+    [
+        ({}, {"max_completion_tokens": 256, "top_p": 1}),
+        ({"max_tokens": 4000}, {"max_tokens": 4000, "top_p": 1}),
+        ({"max_completion_tokens": 4000, "top_p": 0.9}, {"max_completion_tokens": 4000, "top_p": 0.9}),
+        ({"top_p": None}, {"max_completion_tokens": 256}),
+    ],
+)
+def test_a_request_has_one_limit_and_a_top_p(store, options, sent):
+    with serving(lambda request: "fine") as server:
+        Endpoint("m", server.url, request_options=options).replies(["text"], Sampling(), store)
+    assert server.requests == [
+        {"model": "m", "messages": [{"role": "user", "content": "text"}], "temperature": 0} | sent
+    ]
+
+
+def test_a_model_that_takes_a_temperature_or_top_p_keeps_the_temperature(store):
+    either = fault(400, "`temperature` and `top_p` cannot both be given")
+    with serving(lambda request: either if {"temperature", "top_p"} <= set(request) else "fine") as server:
+        [reply] = Endpoint("m", server.url).replies(["text"], Sampling(), store)
+    assert reply.applied == {"max_new_tokens": 256, "temperature": 0}
+
+
+@pytest.mark.parametrize(
+    "options", [{"model": "n"}, {"stream": True}, {"n": 2}, {"max_tokens": 9, "max_completion_tokens": 9}]
+)
+def test_an_option_that_would_change_whose_reply_is_read_is_refused(options):
+    with pytest.raises(pp.PragmaprobeError, match="--request-option"):
+        Endpoint("m", "http://127.0.0.1:9/v1", request_options=options)
+
+
+def test_of_the_first_versions_replies_only_the_unexplained_empty_ones_are_asked_for_again(store):
+    applied = {"max_new_tokens": 256, "temperature": 0.0}
+    old = {"a": Reply("old", False, 1, 1, applied), "b": Reply("", False, applied=applied | {"refused": "x"})}
+    old |= {"c": Reply("", True, 1, 256, applied), "d": Reply("", False, 1, 0, applied)}
+    with serving(lambda request: "") as server:
+        for text, reply in old.items():
+            store.put(["m", {"base_url": server.url, "request_options": {}}, None, text, 256, 1.0, 0.0, None], reply)
+        for _ in range(2):
+            assert Endpoint("m", server.url).replies(list(old), Sampling(), store)[0].text == "old"
+    assert list(map(prompt_of, server.requests)) == ["d"]
 
 
 @pytest.mark.parametrize(("knows", "tokens", "applied"), [("max_tokens", 10, 10), ("neither", 50, "ignored")])
