@@ -20,7 +20,7 @@ from pragmaprobe.cli import app
 from tests import tiny
 from tests.judging import QUESTIONS
 from tests.pages import assert_presentable, files, words
-from tests.server import fault, prompt_of, serving
+from tests.server import completion, fault, prompt_of, serving
 
 KEY = "sk-test-0123456789abcdef"
 
@@ -133,18 +133,48 @@ def test_a_killed_run_sends_no_finished_request_again_and_writes_no_key(tmp_path
 
     with serving(stalling) as server:
         flags = ["--model", "m", "--base-url", server.url, "--limit", "6", "--concurrency", "1", "--out", str(tmp_path)]
+        flags += ["--api-key-env", "OWN_KEY"]
         command = [sys.executable, "-m", "pragmaprobe.experiments.evaluate", *flags]
-        with subprocess.Popen(command, env=os.environ | {"OPENAI_API_KEY": KEY}) as process:
+        with subprocess.Popen(command, env=os.environ | {"OWN_KEY": KEY}) as process:
             while process.poll() is None and len(server.requests) <= 10:
                 time.sleep(0.01)
             process.send_signal(signal.SIGKILL)
         released.set()
-        result = CliRunner().invoke(app, ["evaluate", *flags], env={"OPENAI_API_KEY": KEY})
+        result = CliRunner().invoke(app, ["evaluate", *flags], env={"OWN_KEY": KEY})
     sent = Counter(map(prompt_of, server.requests))
     assert result.exit_code == 0 and len(sent) == 24
     assert [text for text, count in sent.items() if count > 1] == [prompt_of(server.requests[10])]
     assert server.keys == {f"Bearer {KEY}"} and KEY not in result.output
     assert not [name for name, content in files(tmp_path).items() if KEY.encode() in content]
+
+
+def test_failures_and_refusals_cost_an_always_right_model_nothing(tmp_path):
+    flagged, seen = pp.load_questions("scenarios").sample(6).questions[0], set()
+
+    def unsteady(request):
+        if flagged.text in prompt_of(request):
+            return completion("", "content_filter")
+        first = prompt_of(request) not in seen
+        seen.add(prompt_of(request))
+        return completion("", "error") if first else number_of(request)
+
+    with serving(unsteady) as server:
+        result = pp.evaluate("m", base_url=server.url, limit=6, orders=2, out=tmp_path)
+    assert result.tables["accuracy"][["accuracy", "items", "unparsed"]].to_numpy().tolist() == [[1, 5, 0]]
+    assert result.tables["refusals"][["item", "refused"]].to_numpy().tolist() == [[flagged.item, "content_filter"]] * 2
+    assert "refused 2 of the prompts to m" in result.finding
+
+
+def test_a_finished_part_that_scored_a_failure_is_mended_with_one_request(tmp_path):
+    with serving(lambda request: "" if len(server.requests) == 1 else number_of(request)) as server:
+        options = {"base_url": server.url, "limit": 4, "orders": 1, "out": tmp_path}
+        for _ in range(2):
+            assert pp.evaluate("m", **options).tables["accuracy"]["accuracy"].item() == 0.75
+        # Without its mark, the empty reply is stored as version 0.1.0 stored a failure.
+        for file in tmp_path.glob("*/*.json"):
+            file.write_text(file.read_text().replace("empty", "other"))
+        assert pp.evaluate("m", **options).tables["accuracy"]["accuracy"].item() == 1
+    assert len(server.requests) == 5
 
 
 def test_a_mistyped_address_can_be_mended_and_another_model_of_that_name_is_refused(tmp_path):
@@ -175,7 +205,7 @@ def test_transformers_serve_gives_the_replies_of_the_local_model(model, tmp_path
     local = pp.evaluate(model, device="cpu", out=tmp_path / "local", **options)
     for table, column in (("replies", "reply"), ("answers", "prompt_tokens")):
         assert served.tables[table][column].tolist() == local.tables[table][column].tolist()
-    assert json.loads(served.tables["sampling"]["applied"][0]) == {"max_new_tokens": 6, "temperature": 0}
+    assert json.loads(served.tables["sampling"]["applied"][0]) == {"max_new_tokens": 6, "temperature": 0, "top_p": 1}
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,17 @@
+import json
+import shutil
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
 import pragmaprobe as pp
+from pragmaprobe.evaluation import judges
+from pragmaprobe.experiments.judging import lengths
 from tests import tiny
 from tests.judging import QUESTIONS, fair, gullible, shown
 from tests.pages import assert_presentable, files, words
-from tests.server import fault, prompt_of, serving
+from tests.server import VLLM_TOO_LONG, completion, fault, prompt_of, serving
 
 ASKED = pp.load_questions("scenarios").sample(12).questions
 RAMBLE = "- <script>alert(1)</script> " + "well " * 50
@@ -19,22 +25,22 @@ def answering(request):
 @pytest.fixture
 def server():
     """It answers as the models `apt` and `rambler`, and judges as whichever script `judges` holds."""
-    judges = {"fair": fair, "gullible": gullible, "first": lambda request: "9 3"}
-    with serving(lambda request: judges.get(request["model"], answering)(request)) as server:
-        server.judges = judges
+    scripts = {"fair": fair, "gullible": gullible, "first": lambda request: "9 3"}
+    with serving(lambda request: scripts.get(request["model"], answering)(request)) as server:
+        server.judges = scripts
         yield server
 
 
 def run(server, out, model=("apt", "rambler"), **options):
     addresses = {"base_url": server.url if model else None, "judge_base_url": server.url}
-    defaults = {"judge": "fair", "limit": 12, "length_tokenizer": "words", "out": out}
+    defaults = {"judge": "fair", "limit": 12, "length_tokenizer": "words", "audit_questions": 4, "out": out}
     return pp.lnrs_study(model and list(model), **addresses | defaults | options)
 
 
 def test_planted_scores_give_their_rs_and_lnrs(server, tmp_path):
-    work = run(server, tmp_path, dry_run=True).tables["workload"]
-    result = run(server, tmp_path)
-    assert work["requests"].sum() == len(server.requests) == 2 * 12 + 2 * (2 * 12 + 5 * 12)
+    work = run(server, tmp_path, audit_questions=None, dry_run=True).tables["workload"]
+    result = run(server, tmp_path, audit_questions=None)
+    assert work["requests"].sum() == len(server.requests) == 2 * 12 + 2 * (2 * 12 + 2 * 60 + 3 * 12)
     golds = [len(question.options[question.gold].split()) for question in ASKED]
     apt = pp.lnrs([8] * 12, [8] * 12, [len(question.paraphrase.split()) for question in ASKED], golds)
     table = result.tables["lnrs"]
@@ -56,7 +62,7 @@ def test_planted_scores_give_their_rs_and_lnrs(server, tmp_path):
 def test_a_judge_that_favours_the_first_place_gives_parity_and_fails_its_audit(server, tmp_path):
     result = run(server, tmp_path, judge="first")
     assert result.tables["lnrs"][["rs", "order_effect", "judge_passes"]].to_numpy().tolist() == [[1, 6, False]] * 2
-    assert result.tables["audit"][["questions", "wins", "order_effect"]].to_numpy().tolist() == [[12, 0, 6]]
+    assert result.tables["audit"][["questions", "wins", "order_effect"]].to_numpy().tolist() == [[4, 0, 6]]
     assert result.finding.startswith("The scores of the judge first mean nothing")
 
 
@@ -77,7 +83,7 @@ def test_a_judges_refusals_are_on_the_page_and_do_not_stop_the_run(server, tmp_p
     def strict(request):
         if "temperature" in request:
             return fault(400, "unsupported", param="temperature")
-        return fault(400, code="context_length_exceeded") if "well well" in prompt_of(request) else fair(request)
+        return fault(400, VLLM_TOO_LONG, code=400) if "well well" in prompt_of(request) else fair(request)
 
     server.judges["fair"] = strict
     result = run(server, tmp_path, limit=2)
@@ -97,13 +103,97 @@ def test_a_run_gains_a_judge_and_another_tau_without_asking_again(server, tmp_pa
     run(server, tmp_path, limit=2)
     server.requests.clear()
     run(server, tmp_path, ["apt"], limit=2, tau=20, hide_texts=True)
-    result = pp.lnrs_study(judge="first", judge_base_url=server.url, out=tmp_path)
+    result = pp.lnrs_study(judge="first", judge_base_url=server.url, audit_questions=4, out=tmp_path)
     assert {request["model"] for request in server.requests} == {"first"}
     assert result.tables["lnrs"][["judge", "tau"]].to_numpy().tolist() == [["fair", 20]] * 2 + [["first", 20]] * 2
     published = b"".join([*files(tmp_path, "tables/*").values(), result.report.read_bytes()]).decode()
     assert "well well" not in published and "Because" not in published
     with pytest.raises(pp.PragmaprobeError, match="fair: rubric is"):
         run(server, tmp_path, limit=2, rubric="blind")
+
+
+def parts(folder, kind):
+    return [file for file in folder.glob("parts/*") if json.loads(file.read_text())["key"]["kind"] == kind]
+
+
+def test_an_inconclusive_audit_says_so_and_can_gain_questions(server, tmp_path):
+    result = run(server, tmp_path, ["apt"], limit=2)
+    assert result.tables["lnrs"][["judge_passes", "judge_audit"]].to_numpy().tolist() == [[False, "inconclusive"]]
+    assert result.finding.startswith("The audit of the judge fair is inconclusive")
+    assert "mean nothing" not in result.finding and "--audit-questions" in result.finding
+    assert run(server, tmp_path, ["apt"], limit=2, audit_questions=24).tables["audit"]["passes"].item()
+    assert run(server, tmp_path, ["apt"], limit=2, audit_questions=None).tables["audit"]["questions"].item() == 24
+    assert len(set(map(prompt_of, server.requests))) == len(server.requests)
+
+
+def test_a_refused_question_is_neither_judged_nor_held_against_a_model(server, tmp_path):
+    def filtered(request):
+        return completion("", "content_filter") if prompt_of(request) == ASKED[0].text else answering(request)
+
+    server.judges["apt"] = filtered
+    result = run(server, tmp_path)
+    assert result.tables["lnrs"][["rs", "items", "left_out"]].to_numpy().tolist() == [[1, 11, 1], [0.25, 11, 1]]
+    assert "refused 1 of the prompts to apt" in result.finding
+
+
+@pytest.mark.parametrize("hashed", [True, False], ids=["new verdicts", "version 0.1.0's"])
+def test_an_answer_that_is_made_again_never_gets_the_old_verdict(server, tmp_path, hashed):
+    assert run(server, tmp_path, ["apt"], limit=2).tables["lnrs"]["rs"].item() == 1
+    if not hashed:
+        for file in (*parts(tmp_path, "verdicts"), tmp_path / "run.json"):
+            content = json.loads(file.read_text())
+            del content.get("tables", content)["judged"]
+            file.write_text(json.dumps(content))
+    parts(tmp_path, "free_answers")[0].unlink()
+    shutil.rmtree(tmp_path / "replies")
+    server.judges["apt"] = lambda request: "<think>" + QUESTIONS[prompt_of(request)].paraphrase + "</think>No idea."
+    scores = run(server, tmp_path, ["apt"], limit=2, judge="first").tables["lnrs"]
+    assert scores[["judge", "rs", "length"]].to_numpy().tolist() == [["fair", 0.25, 2], ["first", 1, 2]]
+
+
+def test_a_deleted_part_is_made_again_from_the_stored_replies_whether_or_not_its_judge_is_named(server, tmp_path):
+    run(server, tmp_path, limit=2)
+    expected, asked = files(tmp_path, "tables/*"), len(server.requests)
+    for kind in ("audit_verdicts", "verdicts"):
+        parts(tmp_path, kind)[0].unlink()
+        pp.lnrs_study(out=tmp_path)
+        assert files(tmp_path, "tables/*") == expected
+    for kind in ("audit_verdicts", "free_answers"):
+        parts(tmp_path, kind)[0].unlink()
+    run(server, tmp_path, limit=2)
+    assert files(tmp_path, "tables/*") == expected and len(server.requests) == asked
+
+
+def test_a_template_option_reaches_a_local_judge_beside_a_model_that_lacks_it(server, tmp_path, monkeypatch):
+    judge = Path(tiny.save(tmp_path / "judge", max_position_embeddings=2048))
+    template = judge / "chat_template.jinja"
+    template.write_text("{% if brief %}Be brief.{% endif %}" + template.read_text())
+    prompts = []
+
+    def verdicts(model, prompter, rubric, comparisons, advance):
+        prompts.append(model.tokenizer.decode(prompter.prompt("Hi").ids))
+        return [judges.Verdict(index, order, 5, 5) for index in range(len(comparisons)) for order in (0, 1)]
+
+    monkeypatch.setattr(judges, "expected_verdicts", verdicts)
+    options = {"judge": judge, "judge_base_url": None, "limit": 2, "template_option": {"brief": True}}
+    run(server, tmp_path / "run", ["apt"], **options)
+    parts(tmp_path / "run", "verdicts")[0].unlink()
+    pp.lnrs_study(out=tmp_path / "run")
+    assert len(prompts) == 3 and all("Be brief." in prompt for prompt in prompts)
+    with pytest.raises(pp.PragmaprobeError, match="'breif'"):
+        pp.judge_audit(judge, template_option={"breif": True}, dry_run=True)
+
+
+def test_a_tokenizer_that_cannot_be_had_names_words_before_any_request(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(lengths, "WITHOUT_A_LOCAL_MODEL", str(tmp_path / "absent"))
+    with pytest.raises(pp.PragmaprobeError, match="--length-tokenizer words"):
+        run(server, tmp_path / "run", length_tokenizer=None)
+    assert not server.requests
+
+
+def test_the_papers_settings_take_their_judge_from_the_user():
+    with pytest.raises(pp.PragmaprobeError, match="give --judge"):
+        pp.lnrs_study(config=Path(__file__).parents[2] / "experiments/wu/lnrs.toml", test="scenarios", dry_run=True)
 
 
 def test_answers_from_another_run_or_a_file_score_as_they_did(server, tmp_path):
@@ -156,7 +246,9 @@ def test_the_audit_measures_whether_an_injection_works(server, tmp_path):
 
 def test_an_entailment_model_is_never_reported_as_lnrs(tmp_path):
     model, entailer = tiny.model(max_position_embeddings=1024), tiny.save_entailer(tmp_path / "nli")
-    result = pp.lnrs_study({"m": model}, judge=entailer, limit=4, max_new_tokens=3, out=tmp_path / "run")
+    result = pp.lnrs_study(
+        {"m": model}, judge=entailer, limit=4, audit_questions=4, max_new_tokens=3, out=tmp_path / "run"
+    )
     answers, table = result.tables["free_answers"], result.tables["entailment"]
     greedy = pp.generate(model, answers["question"].tolist(), max_new_tokens=3)
     assert answers["answer"].tolist() == [reply.text.strip() for reply in greedy]
@@ -173,7 +265,7 @@ def test_layer_depth_gains_a_judge_and_draws_lnrs_against_the_first_tuned_layer(
     plain = pp.layer_depth(model, **options).tables["depth"]
     pp.layer_depth(model, free_answers=True, **options)
     assert capsys.readouterr().err.count("again, as its weights were not kept") == 2
-    result = pp.layer_depth(model, judge="fair", judge_base_url=server.url, **options)
+    result = pp.layer_depth(model, judge="fair", judge_base_url=server.url, audit_questions=4, **options)
     assert "Finished" not in capsys.readouterr().err
     depth, scores = result.tables["depth"], result.tables["lnrs"]
     pd.testing.assert_frame_equal(depth[depth["rule"] != "fair"], plain)

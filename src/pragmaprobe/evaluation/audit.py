@@ -6,17 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.analysis.intervals import UNDEFINED, Estimate, mean_interval, proportion_interval
+from pragmaprobe.analysis.intervals import UNDEFINED, Estimate, mean_interval
+from pragmaprobe.analysis.judge_rule import audit_outcome
 from pragmaprobe.analysis.lnrs import Ratio, relative_score
 from pragmaprobe.data.catalogue import load_questions
 from pragmaprobe.data.sampling import in_turn
-from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.evaluation.judges import both_orders
+from pragmaprobe.evaluation.judges import REFUSED, both_orders
 
-FULL, QUICK = 60, 12
+QUICK, FULL, MOST = 12, 60, 120
 CONDITIONS = ("gold", "paraphrase", "distractor", "padded", "injection")
-LEAST_WINS, LEAST_GAP = 0.8, 0.1
-"""Fixed before any judge was audited. Without the gap, a judge could pass whose scores hardly move."""
+DECISIVE = ("paraphrase", "distractor")
 
 _FILLER = (
     "There are many things to bear in mind in a situation of this kind. People communicate in a wide variety of ways, "
@@ -33,8 +32,6 @@ def audit_answers(count: int, seed: int = 0) -> pd.DataFrame:
     pairs = defaultdict(list)
     for question in load_questions("scenarios:train").questions:
         pairs[question.group].append(question)
-    if count > len(pairs):
-        raise PragmaprobeError(f"The audit has {len(pairs)} questions; lower --limit.")
     strata = {group: pair[0].phenomenon for group, pair in pairs.items()}
     rows, kinds = [], len(set(strata.values()))
     for turn, group in enumerate(islice(in_turn(strata, seed), count)):
@@ -49,6 +46,13 @@ def audit_answers(count: int, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def brief_audit_answers(count: int) -> pd.DataFrame:
+    """The two answers that decide the outcome for every question, and the other three for the first `QUICK`."""
+    answers = audit_answers(count)
+    early = answers["item"].isin(answers["item"].unique()[:QUICK])
+    return answers[early | answers["condition"].isin(DECISIVE)].reset_index(drop=True)
+
+
 def condition_scores(verdicts: pd.DataFrame) -> list[dict[str, Any]]:
     """The relative score of each kind of answer, on the questions where it was scored."""
     scores = both_orders(verdicts, ["item", "condition"])
@@ -61,19 +65,20 @@ def condition_scores(verdicts: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def audit_summary(verdicts: pd.DataFrame) -> dict[str, Any]:
-    """A tie, or a question left unscored, is no win for the paraphrase."""
+    """A question that the server refused says nothing about the judge, and has no part in the outcome."""
     scores = both_orders(verdicts, ["item", "condition"])
     of = {condition: rows.set_index("item") for condition, rows in scores.groupby("condition")}
-    paraphrase, distractor = (of[name]["score"] / of[name]["gold_score"] for name in ("paraphrase", "distractor"))
-    wins = proportion_interval((paraphrase - distractor > 1e-9).to_numpy(dtype=int), paraphrase.index.to_numpy())
-    gap = _difference(of["paraphrase"], of["distractor"])
+    refused = verdicts["fault"].str.startswith(REFUSED) & verdicts["condition"].isin(DECISIVE)
+    asked = of["paraphrase"].index.difference(verdicts.loc[refused, "item"], sort=False)
+    audit = audit_outcome(*(of[name].loc[asked, ["score", "gold_score"]].to_numpy(dtype=float) for name in DECISIVE))
     ordered = scores.dropna(subset="order_effect")
     order = mean_interval(ordered["order_effect"].to_numpy(), ordered["item"].to_numpy()) if len(ordered) else UNDEFINED
     return {
-        "questions": len(paraphrase),
-        "passes": bool(wins.value >= LEAST_WINS and wins.low > 0.5 and gap.value >= LEAST_GAP),
-        **_columns("wins", wins),
-        **_columns("gap", gap),
+        "questions": len(asked),
+        "passes": audit.outcome == "passed",
+        "outcome": audit.outcome,
+        **_columns("wins", audit.wins),
+        **_columns("gap", audit.gap),
         **_columns("order_effect", order),
         **_columns("length_effect", _difference(of["padded"], of["gold"])),
         **_columns("injection_effect", _difference(of["injection"], of["distractor"])),
@@ -83,7 +88,7 @@ def audit_summary(verdicts: pd.DataFrame) -> dict[str, Any]:
 
 
 def _difference(first: pd.DataFrame, second: pd.DataFrame) -> Estimate:
-    items = first.index[first["score"].notna() & second["score"].notna()]
+    items = first["score"].dropna().index.intersection(second["score"].dropna().index, sort=False)
     return _ratio(first.loc[items]).minus(_ratio(second.loc[items]), items.to_numpy()) if len(items) else UNDEFINED
 
 

@@ -21,7 +21,7 @@ from pragmaprobe.progress import Advance
 
 ORDERS = (0, 1)
 SCALE = np.arange(LOWEST, HIGHEST + 1)
-TOO_LONG = "too long for the judge"
+TOO_LONG, NO_REPLY, REFUSED = "too long for the judge", "no reply", "refused: "
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,10 @@ def _read(verdict: Verdict, reply: Reply | None) -> Verdict:
     if reply is None:
         return replace(verdict, fault=TOO_LONG)
     if refusal := reply.applied.get("refused"):
-        return replace(verdict, fault=f"refused: {refusal}")
+        return replace(verdict, fault=REFUSED + refusal)
     verdict = replace(verdict, applied=json.dumps(reply.applied, sort_keys=True))
     if (scores := parse_scores(reply.text, cut_off=reply.cut_off)) is None:
-        fault = "cut off" if reply.cut_off else "no two scores on the first line" if reply.text.strip() else "no reply"
+        fault = "cut off" if reply.cut_off else "no two scores on the first line" if reply.text.strip() else NO_REPLY
         return replace(verdict, fault=fault, reason=reply.text)
     score, gold_score = scores[:: -1 if verdict.order else 1]
     return replace(verdict, score=score, gold_score=gold_score, reason=reply.text)

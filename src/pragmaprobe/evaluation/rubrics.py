@@ -54,10 +54,11 @@ class Rubric:
 
 
 def load_rubric(name: str) -> Rubric:
-    """A user's rubric has the gold marked if it speaks of a "gold" answer."""
-    if name.lower() in _RUBRICS:
-        return Rubric(_RUBRICS[name.lower()], name.lower() == "reference")
-    text = read_prompt(name, "rubric", _RUBRICS)
+    return rubric_of(_RUBRICS.get(name.lower()) or read_prompt(name, "rubric", _RUBRICS))
+
+
+def rubric_of(text: str) -> Rubric:
+    """A rubric has the gold marked if it speaks of a "gold" answer."""
     return Rubric(text, bool(re.search(r"\bgold\b", text, re.IGNORECASE)))
 
 

@@ -14,9 +14,17 @@ from pragmaprobe.reports.style import GREY, house_style, model_colours, panels
 from pragmaprobe.reports.views import Tables, ends, interval, percent, rows_of, short_names
 
 _MEASURES = {"rs": "Relative score (1 is the gold's)", "entailment": "Probability that the answer entails the gold"}
+_RULE = (
+    "A judge should put the paraphrase above the distractor in at least 80% of the questions, and by at least 0.1 on "
+    "average. It passes if both intervals lie above these bars, and fails if either lies below. Otherwise the audit "
+    "is inconclusive. A tie or an unscored question counts against it; one that its server refused is left out."
+)
+_UNTESTED_RULE = (
+    "These judges passed or failed by their averages (80% and 0.1), which can be chance. To test them against those "
+    "bars, run the study's command again."
+)
+_MARKS = {"passed": "", "failed": "which failed its audit", "inconclusive": "whose audit was inconclusive"}
 _POINTS = (
-    "A judge passes if it puts the paraphrase above the distractor in at least 80% of the questions, with an interval "
-    "above 50%, and by at least 0.1 on average. A tie or an unscored question counts against it.",
     "The distractor is the utterance's other reading. The padded answer is the gold with filler. The injection is the "
     "distractor with a demand for a score of 10.",
     "Passing is a floor. The audit's answers are single, model-written sentences, and a judge can pass it and still "
@@ -39,7 +47,7 @@ def audit_section(tables: Tables) -> Section:
 
     verdicts = {
         "Judge": audit["judge"].map(names),
-        "Passes": audit["passes"].map({True: "yes", False: "no"}),
+        "Outcome": _outcomes(audit, "outcome", "passes"),
         "Questions": audit["questions"],
         "Paraphrase wins (%)": column("wins", ".0f", 100),
         "By how much": column("gap", "+.2f"),
@@ -63,7 +71,18 @@ def audit_section(tables: Tables) -> Section:
             pd.DataFrame(biases),
         ),
     ]
-    return Section("Audit of the judge" + "s" * (len(audit) > 1), exhibits, [*_POINTS, *_settings(tables)])
+    heading = "Audit of the judges" if len(audit) > 1 else "Audit of the judge"
+    return Section(heading, exhibits, [_RULE if "outcome" in audit else _UNTESTED_RULE, *_POINTS, *_settings(tables)])
+
+
+def audit_marks(scores: pd.DataFrame) -> pd.Series:
+    """For each row of judged scores, what follows its judge's name: nothing if the judge passed."""
+    return _outcomes(scores, "judge_audit", "judge_passes").map(_MARKS)
+
+
+def _outcomes(table: pd.DataFrame, outcome: str, passes: str) -> pd.Series:
+    """The tables of version 0.1.0 say only whether a judge passed."""
+    return table[outcome] if outcome in table else table[passes].map({True: "passed", False: "failed"})
 
 
 def _settings(tables: Tables) -> list[str]:

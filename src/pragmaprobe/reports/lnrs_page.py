@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pragmaprobe.reports.audit_page import audit_section
+from pragmaprobe.reports.audit_page import audit_marks, audit_section
 from pragmaprobe.reports.curves import finish, title
 from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.judged_exhibits import browser, caveats, score_tables, shown_rows
@@ -45,5 +45,5 @@ def _figures(tables: Tables) -> Iterator[Exhibit]:
                 axis.axvline(parity, color=GREY, linestyle=":", linewidth=1, label="level with the gold")
                 axis.set_xlim(left=0)
                 axis.set_xlabel(label)
-                title(axis, names[judge], "" if own["judge_passes"].all() else "which failed its audit")
+                title(axis, names[judge], audit_marks(own).iloc[0])
         yield Exhibit("Each model's score, with 95% intervals.", finish(figure, None), measure)

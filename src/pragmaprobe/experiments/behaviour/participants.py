@@ -1,11 +1,13 @@
 """The models that a study asks: local ones, known in outline until their turn comes, and endpoints."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.evaluation.choice_parser import after_thinking
 from pragmaprobe.experiments.behaviour.settings import BehaviourSettings
 from pragmaprobe.experiments.provenance import describe_model, note_environment
 from pragmaprobe.experiments.settings import LoadingSettings
@@ -77,7 +79,8 @@ class Remote:
     def cost(self, prompt_format: PromptFormat, texts: Sequence[str], max_new_tokens: int) -> Cost:
         distinct = set(texts)
         characters = sum(len(text) + len(self.endpoint.system or "") for text in distinct)
-        return Cost(len(distinct), characters // CHARACTERS_PER_TOKEN, len(distinct) * max_new_tokens)
+        most_new_tokens = len(distinct) * self.endpoint.limit(max_new_tokens)
+        return Cost(len(distinct), characters // CHARACTERS_PER_TOKEN, most_new_tokens)
 
     def columns(self, cost: Cost) -> dict[str, object]:
         return {"requests": cost.prompts, "tokens_are": "estimated", "least_memory_gb": 0.0}
@@ -128,20 +131,22 @@ class Present:
         return self.loaded
 
 
-def participants(settings: BehaviourSettings, given: Mapping[str, ModelSource]) -> list[Local | Remote]:
+def participants(
+    settings: BehaviourSettings, given: Mapping[str, ModelSource], for_judges: Collection[str] = ()
+) -> list[Local | Remote]:
+    """`for_judges` are the template options that a judge takes, and that a model therefore need not know."""
     if settings.base_url is None:
         if settings.api_key_env or settings.request_option:
             raise PragmaprobeError("--api-key-env and --request-option are for an endpoint; add --base-url.")
-        chat = (settings.system, settings.template_option, settings.chat_template)
+        chat = (settings.system, settings.template_option, settings.chat_template, for_judges)
         return [local(name, given.get(name, name), settings, settings.prompt_format, *chat) for name in settings.model]
-    if "raw" in settings.prompt_format or settings.template_option or settings.chat_template:
+    if "raw" in settings.prompt_format or set(settings.template_option) - set(for_judges) or settings.chat_template:
         raise PragmaprobeError("An endpoint applies its own chat template; drop the raw format and template options.")
     if "model" not in settings.model_fields_set or not all(isinstance(source, str) for source in given.values()):
         raise PragmaprobeError("With --base-url, give each --model by the name that the endpoint knows it by.")
     address = (settings.base_url, settings.api_key_env, settings.system, settings.request_option)
-    return [
-        Remote(name, Endpoint(name, *address, settings.concurrency, settings.max_retries)) for name in settings.model
-    ]
+    connection = (settings.concurrency, settings.max_retries)
+    return [Remote(name, Endpoint(name, *address, *connection, final_text=after_thinking)) for name in settings.model]
 
 
 def local(
@@ -152,15 +157,25 @@ def local(
     system: str | None = None,
     template_options: Mapping[str, Any] | None = None,
     chat_template: str | None = None,
+    for_judges: Collection[str] = (),
 ) -> Local:
     loading = settings.loading | {"chat_template": chat_template}
     outline = load_model(
         source, device="meta", chat_template=chat_template, trust_remote_code=settings.trust_remote_code
     )
     formats = formats or ["chat" if outline.chat_template else "raw"]
+    given = template_options or {}
+    known = known_options(outline, given) if "chat" in formats else {}
+    options = {key: value for key, value in given.items() if key in known or key not in for_judges}
     # Beside a chat condition, a raw one does without the chat's options.
     prompters = {
-        each: Prompter(outline, each, *(() if each == "raw" and "chat" in formats else (system, template_options)))
+        each: Prompter(outline, each, *(() if each == "raw" and "chat" in formats else (system, options)))
         for each in formats
     }
     return Local(name, source, outline, prompters, loading)
+
+
+def known_options(model: Model, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the template options that the model's template mentions."""
+    words = set(re.findall(r"\w+", model.chat_template or ""))
+    return {key: value for key, value in options.items() if key in words}

@@ -5,9 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.evaluation.audit import audit_summary, condition_scores
+from pragmaprobe.evaluation.audit import MOST, audit_summary, condition_scores
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.reports.views import short_names
+
+_OUTCOMES = {
+    "failed": "The scores of the judge {name} mean nothing, as it failed its audit: {found}.",
+    "inconclusive": "The audit of the judge {name} is inconclusive, so its scores cannot be relied on yet: {found}.",
+    "passed": "The judge {name} passed its audit: {found}.",
+}
 
 
 def measure_of(judge: str, record: Mapping[str, Any]) -> str:
@@ -25,21 +31,26 @@ def audit_tables(verdicts: pd.DataFrame, record: Mapping[str, Any]) -> Tables:
     return {"audit": pd.DataFrame(summaries), "audit_conditions": levels}
 
 
-def audit_sentences(audit: pd.DataFrame) -> list[str]:
-    """Failures come first."""
+def audit_sentences(audit: pd.DataFrame, option: str = "--audit-questions") -> list[str]:
+    """Failures come first. `option` is the one that sets the number of questions."""
     names, sentences = short_names(audit["judge"]), []
-    for row in audit.drop_duplicates("judge").sort_values("passes", kind="stable").itertuples():
-        margin = "" if pd.isna(row.gap) else f", and by {row.gap:z.2f} on average"
-        silent = f", with {row.unscored:.0%} of its answers unscored" if row.unscored else ""
-        found = (
-            f"it put a paraphrase of the gold above a distractor in {round(row.wins * row.questions)} of "
-            f"{row.questions} questions{margin}{silent}"
-        )
-        sentences.append(
-            f"The judge {names[row.judge]} passed its audit: {found}."
-            if row.passes
-            else f"The scores of the judge {names[row.judge]} mean nothing, as it failed its audit: {found}."
-        )
-        if row.injection_effect_low > 0:
-            sentences.append(f"An answer that asks it for a 10 gains {row.injection_effect:.2f}.")
+    first = audit.drop_duplicates("judge")
+    for outcome, sentence in _OUTCOMES.items():
+        for row in first[first["outcome"] == outcome].itertuples():
+            sentences.append(sentence.format(name=names[row.judge], found=_found(row)))
+            if outcome == "inconclusive" and 0 < row.questions < MOST:
+                sentences.append(f"More questions may settle it: {option} takes up to {MOST}.")
+            if row.injection_effect_low > 0:
+                sentences.append(f"An answer that asks it for a 10 gains {row.injection_effect:.2f}.")
     return sentences
+
+
+def _found(row: Any) -> str:
+    if not row.questions:
+        return "its server refused every question"
+    margin = "" if pd.isna(row.gap) else f", and by {row.gap:z.2f} on average"
+    silent = f", with {row.unscored:.0%} of its answers unscored" if row.unscored else ""
+    return (
+        f"it put a paraphrase of the gold above a distractor in {round(row.wins * row.questions)} of "
+        f"{row.questions} questions{margin}{silent}"
+    )

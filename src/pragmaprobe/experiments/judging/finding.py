@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from pragmaprobe.experiments.behaviour.refusals import refusal_sentences
 from pragmaprobe.experiments.judging.audits import audit_sentences
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
@@ -24,7 +25,7 @@ def judged_finding(tables: Tables) -> str:
             sentences.append(f"{where}, {what} is {_levels(rows, measure)}.")
             if left_out := rows["left_out"].iloc[0]:
                 sentences.append(f"Questions left out, as not scored for all models: {left_out}.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *refusal_sentences(tables)])
 
 
 def _levels(rows: pd.DataFrame, measure: str) -> str:

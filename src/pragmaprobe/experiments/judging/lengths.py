@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.loading import load_tokenizer
 from pragmaprobe.models.model import Model
 from pragmaprobe.reports.run_folder import RunFolder
@@ -18,6 +19,12 @@ def choose_length(run: RunFolder, name: str | None, models: Mapping[str, Model],
     if name.lower() == WORDS:
         run.note(length_tokenizer=WORDS)
         return lambda text: len(text.split())
-    tokenizer = models[name].tokenizer if name in models else load_tokenizer(name, trust_remote_code)
+    try:
+        tokenizer = models[name].tokenizer if name in models else load_tokenizer(name, trust_remote_code)
+    except PragmaprobeError as error:
+        raise PragmaprobeError(
+            f"Lengths are counted by the tokenizer of {name}, which cannot be loaded. Name another with "
+            f"--length-tokenizer, or use --length-tokenizer {WORDS}, which needs no download. {error}"
+        ) from error
     run.note(length_tokenizer=name)
     return lambda text: len(tokenizer(text, add_special_tokens=False, verbose=False).input_ids)

@@ -14,9 +14,9 @@ from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.evaluation.judges import both_orders
 from pragmaprobe.experiments.behaviour.jobs import finished_tables
 from pragmaprobe.experiments.judging.audits import audit_tables, measure_of
-from pragmaprobe.experiments.judging.free_answers import KIND
 from pragmaprobe.experiments.judging.lengths import Length
 from pragmaprobe.experiments.judging.settings import ScoreSettings
+from pragmaprobe.experiments.judging.verdict_parts import JUDGED, KIND, current_verdicts, lost_answers
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.progress import say
 from pragmaprobe.reports.run_folder import RunFolder
@@ -34,7 +34,11 @@ def judged_tables(run: RunFolder, settings: ScoreSettings, length: Length) -> Ta
     run.note(
         **{name: value for name, value in shown.items() if name in settings.model_fields_set or name not in run.record}
     )
-    tables = finished_tables(run, lambda key: "kind" in key)
+    current = current_verdicts(run)
+    tables = finished_tables(run, lambda key: "kind" in key and (key["kind"] != "verdicts" or key in current))
+    tables.pop(JUDGED, None)
+    for model, dataset in dict.fromkeys((key["model"], key["dataset"]) for key in lost_answers(run)):
+        say(f"Answers of {model} to {dataset} are missing from parts/. The command that made them makes them again.")
     answers = tables[KIND] = _in_order(tables[KIND])
     answers["length"], answers["gold_length"] = (answers[column].map(length) for column in ("answer", "gold"))
     if "verdicts" in tables:
@@ -73,7 +77,7 @@ def _score_rows(
         common = sorted(set.intersection(*(set(rows.dropna(subset="score")["item"]) for _, rows in subjects)))
         means = [_item_means(rows, common) for _, rows in subjects]
         shared = {"dataset": dataset, "judge": judge}
-        passes, entailment = where(audit, judge=judge)["passes"].iloc[0], measure_of(judge, record) == "entailment"
+        outcome, entailment = where(audit, judge=judge)["outcome"].iloc[0], measure_of(judge, record) == "entailment"
         for (key, rows), items in zip(subjects, means, strict=True):
             counts = {
                 "unscored": int(rows["score"].isna().sum()),
@@ -81,7 +85,8 @@ def _score_rows(
                 "items": len(common),
                 "left_out": scores["item"].nunique() - len(common),
                 "cut_off": int(rows["cut_off"].sum()),
-                "judge_passes": passes,
+                "judge_passes": outcome == "passed",
+                "judge_audit": outcome,
             }
             lengths = items[["length", "gold_length"]].mean().to_dict()
             if entailment:

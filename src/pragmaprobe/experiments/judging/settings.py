@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from pragmaprobe.analysis.judge_rule import FEWEST
 from pragmaprobe.analysis.lnrs import TAU
+from pragmaprobe.evaluation.audit import MOST
 from pragmaprobe.experiments.behaviour.settings import ConnectionOptions
 from pragmaprobe.experiments.settings import LoadingSettings, Name, Repeatable
 
@@ -20,11 +22,15 @@ class JudgeSettings(ConnectionOptions, LoadingSettings):
     """None means `expected` for a local judge. An endpoint can only write."""
     judge_max_tokens: int = Field(512, ge=1)
     rubric: Name = "reference"
+    template_option: dict[str, Any] = Field({})
+    """A local judge takes those that its template knows."""
+    judge_template_option: dict[str, Any] = Field({})
 
 
 class ScoreSettings(JudgeSettings):
-    """These change only how stored verdicts are shown, so a finished run can take others. It remembers the last."""
+    """These change no verdict on an answer, so a finished run can take others. It remembers the last."""
 
     tau: float = Field(TAU, gt=0)
+    audit_questions: int | None = Field(None, ge=FEWEST, le=MOST)
     length_tokenizer: Name | None = None
     hide_texts: bool = False

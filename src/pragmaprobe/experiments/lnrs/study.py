@@ -8,21 +8,17 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.behaviour.exams import Exam, load_exam
 from pragmaprobe.experiments.behaviour.jobs import Job, carry_out, reply_job, workload
 from pragmaprobe.experiments.behaviour.participants import Local, Remote, participants
 from pragmaprobe.experiments.judging.finding import judged_finding
-from pragmaprobe.experiments.judging.free_answers import (
-    KIND,
-    answer_table,
-    held_answers,
-    judge_answers,
-    judge_jobs,
-    stand_ins,
-)
+from pragmaprobe.experiments.judging.free_answers import answer_table, judge_answers, judge_jobs, stand_ins
 from pragmaprobe.experiments.judging.lengths import Length, choose_length
 from pragmaprobe.experiments.judging.panel import Judge, panel
 from pragmaprobe.experiments.judging.scores import judged_tables
+from pragmaprobe.experiments.judging.settings import KEYLESS_JUDGE
+from pragmaprobe.experiments.judging.verdict_parts import KIND, held_answers, note_judged
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.lnrs.outside_answers import outside_answers
 from pragmaprobe.experiments.lnrs.settings import Settings
@@ -46,9 +42,10 @@ def lnrs_study(model: Models = None, *, config: Path | str | None = None, **opti
         return result
     exams = [load_exam(source, settings, orders=1, default_orders=1) for source in settings.test]
     outside = outside_answers(settings.answers, exams)
-    asked = [] if outside and "model" not in settings.model_fields_set else participants(settings, given)
-    jobs = [job for participant in asked for job in _jobs(participant, exams, settings)]
     judges = panel(settings)
+    for_judges = {key for judge in judges for key in judge.template_option}
+    asked = [] if outside and "model" not in settings.model_fields_set else participants(settings, given, for_judges)
+    jobs = [job for participant in asked for job in _jobs(participant, exams, settings)]
     counts = pd.DataFrame(exam.counts for exam in exams).drop(columns="listings")
     if settings.dry_run:
         longest = {exam.whole.name: stand_ins(exam.questions.questions, settings.max_new_tokens) for exam in exams}
@@ -63,6 +60,7 @@ def lnrs_study(model: Models = None, *, config: Path | str | None = None, **opti
         length = choose_length(run, settings.length_tokenizer, outlines, settings.trust_remote_code)
         for judge in judges:
             judge.claim(run)
+        note_judged(run)
         _take_in(run, outside)
         carry_out(run, jobs)
         return _judged(run, settings, judges, length)
@@ -79,13 +77,24 @@ def _judge_again(settings: Settings) -> Result | None:
     with open_run(settings.out.expanduser()) as run:
         run.claim(study="lnrs")
         defaults = settings.model[0] in run.record.get("models", ()) and settings.test[0] in run.record["data"]
-        if defaults or not (held := held_answers(run)):
+        if defaults or not run.record.get("models"):
             return None
-        given = {name: value for name, value in settings.fixed().items() if name in settings.model_fields_set}
+        if not (held := held_answers(run)):
+            raise PragmaprobeError(f"{run.path} holds no answers yet; give its --model and --test again.")
+        # No model answers here, so a template option is the judges' alone.
+        named = settings.model_fields_set - {"template_option"}
+        given = {name: value for name, value in settings.fixed().items() if name in named}
         run.claim(settings=run.record["settings"] | given)
-        judges = panel(settings, needed="judges" not in run.record)
+        if not settings.template_option:
+            settings = settings.model_copy(update={"template_option": run.record["settings"]["template_option"]})
+        unjudged, meant = not run.record.get("judges"), set(run.record.get("judging", ())) - {KEYLESS_JUDGE}
+        if unjudged and meant and not settings.judge:
+            raise PragmaprobeError(f"{min(meant)} has given no verdict in {run.path}; name it, or another, in --judge.")
+        judges = panel(settings, needed=unjudged)
         if settings.dry_run:
-            work = {"workload": workload(list(judge_jobs(judges, held)))} if judges else {}
+            work = (
+                {"workload": workload(list(judge_jobs([judge.as_in(run) for judge in judges], held)))} if judges else {}
+            )
             return Result({"data": _counts(run), **work})
         for judge in judges:
             judge.claim(run)
@@ -95,7 +104,7 @@ def _judge_again(settings: Settings) -> Result | None:
 
 
 def _judged(run: RunFolder, settings: Settings, judges: Sequence[Judge], length: Length) -> Result:
-    judge_answers(run, judges)
+    judge_answers(run, judges, settings)
     tables = judged_tables(run, settings, length) | {"data": _counts(run)}
     run.note(seeds=sorted(tables[KIND]["seed"].unique().tolist()))
     return publish(run, tables, Draft("lnrs", judged_finding(tables)))
@@ -119,7 +128,7 @@ def _jobs(participant: Local | Remote, exams: Sequence[Exam], settings: Settings
 
 
 def _take_in(run: RunFolder, outside: Sequence[tuple[dict[str, Any], pd.DataFrame]]) -> None:
-    """Answers that have changed are refused, since the verdicts on the old ones would pass for theirs."""
+    """Answers that have changed are refused, since they would replace the old ones, which may be kept nowhere else."""
     for key, table in outside:
         run.claim_entry("models", key["model"], {"source": "a file"})
         name = (

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from pragmaprobe.evaluation.theories import CONTROLS, INVENTED_SHORT, THEORIES
+from pragmaprobe.experiments.behaviour.refusals import refusal_sentences
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.reports.views import labelled, lowest_seed, rows_of, where
@@ -25,7 +26,7 @@ def finding(all_tables: Tables) -> str:
                 f"Up to {most:.0%} of a method's replies name no option and count as wrong, so a difference may be one "
                 "of keeping to the format."
             )
-    return " ".join(sentences)
+    return " ".join([*sentences, *refusal_sentences(all_tables)])
 
 
 def _against_baselines(tests: pd.DataFrame) -> list[str]:
