@@ -17,6 +17,8 @@ SHORTEST_KEY = 8
 
 _OPENAI_SECRETS = (OPENAI_KEY, "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
 _OPENAI_ADDRESS = re.compile(r"https://([a-z]+\.)?api\.openai\.com(:443)?(/.*)?", re.IGNORECASE | re.ASCII)
+_KEPT_HEADERS = ("Host", "Content-Length", "X-Stainless-Raw-Response")
+"""The last is the openai client's note to itself, that it should hand over the response unparsed."""
 _SECRET_NAME = re.compile(
     r"(api|access|auth|bearer|hf|private|session|subscription)[-_]?(key|token)|^(auth|bearer|key|token)$"
     r"|authori[sz]ation|credential|password|secret|headers$",
@@ -104,7 +106,7 @@ class Credentials:
 
     def _set_own_headers(self, request: Any) -> None:
         """The openai client fills headers from OpenAI's variables, so only those that are listed here go out."""
-        headers = {name: request.headers[name] for name in ("Host", "Content-Length") if name in request.headers}
+        headers = {name: request.headers[name] for name in _KEPT_HEADERS if name in request.headers}
         headers |= {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": "pragmaprobe"}
         # A redirect to another host arrives here without the header, and must stay so.
         if "Authorization" in request.headers:

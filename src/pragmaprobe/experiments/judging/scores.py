@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pragmaprobe.analysis.intervals import UNDEFINED, Estimate, mean_interval
@@ -136,8 +135,9 @@ def _lnrs(items: pd.DataFrame, tau: float) -> Row:
 
 
 def _entailment(items: pd.DataFrame) -> Row:
-    level = asdict(mean_interval(items["score"].to_numpy(), items["cluster"].to_numpy()) if len(items) else UNDEFINED)
-    return {"entailment": level.pop("value"), **{name: np.clip(end, 0, 1) for name, end in level.items()}}
+    scores, clusters = items["score"].to_numpy(), items["cluster"].to_numpy()
+    level = mean_interval(scores, clusters, bounds=(0, 1)) if len(items) else UNDEFINED
+    return {"entailment": level.value, "low": level.low, "high": level.high}
 
 
 def _differences(items: pd.DataFrame, first: pd.DataFrame, entailment: bool, tau: float) -> list[tuple[str, Estimate]]:
