@@ -67,7 +67,7 @@ def inputs(tmp_path_factory, scripted_judge):
     training = one | {"train": folder / "train.jsonl", "batch_size": 6, "learning_rate": 1e-2, "checkpoint_steps": 1}
     brief = {"max_new_tokens": 3}
     return {
-        "layer-depth": training | stimuli | test | brief | {"layers": ["2-3"], "judge": judge},
+        "layer-depth": training | stimuli | test | brief | {"layers": ["2-3"], "judge": judge, "audit_questions": 4},
         "tuning-study": training | stimuli | test | {"seed": 0, "checks": 2, "lora": 2},
         "tune": training,
         "crossover": two | stimuli | {"prompt_format": "chat"},
@@ -75,7 +75,7 @@ def inputs(tmp_path_factory, scripted_judge):
         "compare": two | stimuli,
         "evaluate": two | test | {"method": ["symbol", "sum"], "orders": 2},
         "prompting": one | test | stimuli | brief | {"method": ["simple", "cot"]},
-        "lnrs": one | test | brief | scripted_judge | {"limit": 4},
+        "lnrs": one | test | brief | scripted_judge | {"limit": 4, "audit_questions": 4},
         "judge-audit": {"judge": judge, "limit": 4, **tiny.EXACT},
         "human-study": {"answers": folder / "answers.csv", "raters": 2, "raters_per_question": 2},
         "intervene": one | test | stimuli | brief | _INTERVENTION | {"train": folder / "train.jsonl", "tuned": other},

@@ -85,14 +85,14 @@ class Procedure:
         if "max_new_tokens" in run.record:
             length = choose_length(run, settings.length_tokenizer, outlines, settings.trust_remote_code)
         # The audit goes first, so that a judge that cannot be reached shows before the tuning.
-        judge_answers(run, self.judges)
+        judge_answers(run, self.judges, settings)
         work = sum(each.condition.subject.parameters * each.tokens_left() for each in sweeps)
         with Progress(work or 1) as progress:
             for name in self.sources:
                 self._measure_model(run, name, [each for each in sweeps if each.condition.model == name], progress)
                 # The last trainer holds the model in a reference cycle, and the next model needs the room.
                 gc.collect()
-        judge_answers(run, self.judges)
+        judge_answers(run, self.judges, settings)
 
         parts = [part for part in run.parts() if not {"kind", "stage"} & set(part["key"])]
         _require_bases(parts)

@@ -14,10 +14,9 @@ from pragmaprobe.experiments.judge_audit.settings import Settings
 from pragmaprobe.experiments.judging.audits import audit_sentences, audit_tables
 from pragmaprobe.experiments.judging.panel import panel
 from pragmaprobe.experiments.launching import launched
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.run_folder import open_run
 from pragmaprobe.storage import digest
 
 
@@ -35,7 +34,7 @@ def judge_audit(judge: Any = None, *, config: Path | str | None = None, **option
         data = pd.DataFrame([{"dataset": "scenarios:train", "used": questions}])
         return Result({"data": data, "workload": workload(jobs)})
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         data = {"scenarios:train": {"hash": digest(audit_answers(questions).to_dict("list")), "credit": CREDIT}}
         run.claim(study="judge-audit", settings={"questions": questions}, data=data)
         for each in judges:

@@ -56,7 +56,7 @@ def judge_jobs(judges: Sequence[Judge], answers: Answers, run: RunFolder | None 
             yield judge.verdict_job(key, table, seen.get(answers_id(key)))
 
 
-def judge_answers(run: RunFolder, judges: Sequence[Judge], settings: JudgeSettings | None = None) -> None:
+def judge_answers(run: RunFolder, judges: Sequence[Judge], settings: JudgeSettings) -> None:
     """Each judge scores all the answers that the run holds, including those of earlier commands.
 
     The run's other judges only make good what they did before, if it is gone or its answers have changed.
@@ -67,7 +67,7 @@ def judge_answers(run: RunFolder, judges: Sequence[Judge], settings: JudgeSettin
     for name in [name for name in run.record.get("judges", {}) if all(judge.name != name for judge in judges)]:
         owed = _owed(run, name, answers)
         if owed or not run.has_part({"judge": name, "seed": 0, "kind": "audit_verdicts"}):
-            jobs += judge_jobs([recalled(run, name, settings or JudgeSettings())], owed, run)
+            jobs += judge_jobs([recalled(run, name, settings)], owed, run)
     carry_out(run, jobs, "judges")
     note_judged(run)
 

@@ -22,17 +22,14 @@ from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.reports.views import arm_order, ends, where
 
 OTHER_TAUS = (10.0, 30.0, 100.0, 300.0, 1000.0)
-_TEXTS = ["question", "gold", "answer", "reason"]
 
 Row = dict[str, Any]
 
 
 def judged_tables(run: RunFolder, settings: ScoreSettings, length: Length) -> Tables:
     """An entailment model's scores have a table of their own, and are never called LNRS."""
-    shown = settings.model_dump(include={"tau", "hide_texts"})
-    run.note(
-        **{name: value for name, value in shown.items() if name in settings.model_fields_set or name not in run.record}
-    )
+    if "tau" in settings.model_fields_set or "tau" not in run.record:
+        run.note(tau=settings.tau)
     current = current_verdicts(run)
     tables = finished_tables(run, lambda key: "kind" in key and (key["kind"] != "verdicts" or key in current))
     tables.pop(JUDGED, None)
@@ -47,8 +44,7 @@ def judged_tables(run: RunFolder, settings: ScoreSettings, length: Length) -> Ta
         for name, row in _score_rows(answers, tables["verdicts"], tables["audit"], run.record):
             rows[name].append(row)
         tables |= {name: _in_order(pd.DataFrame(own)) for name, own in rows.items()}
-    hidden = _TEXTS * run.record["hide_texts"]
-    return {name: table.drop(columns=hidden, errors="ignore") for name, table in tables.items()}
+    return tables
 
 
 def _in_order(table: pd.DataFrame) -> pd.DataFrame:

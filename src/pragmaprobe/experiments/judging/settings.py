@@ -33,4 +33,3 @@ class ScoreSettings(JudgeSettings):
     tau: float = Field(TAU, gt=0)
     audit_questions: int | None = Field(None, ge=FEWEST, le=MOST)
     length_tokenizer: Name | None = None
-    hide_texts: bool = False

@@ -12,7 +12,8 @@ from pragmaprobe.data.questions import Question, plain
 from pragmaprobe.data.tables import Row
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.experiments.behaviour.exams import Exam
-from pragmaprobe.experiments.judging.free_answers import KIND, answer_table
+from pragmaprobe.experiments.judging.free_answers import answer_table
+from pragmaprobe.experiments.judging.verdict_parts import KIND
 from pragmaprobe.models.replies import Reply
 from pragmaprobe.progress import say
 

@@ -18,18 +18,18 @@ from pragmaprobe.experiments.judging.lengths import Length, choose_length
 from pragmaprobe.experiments.judging.panel import Judge, panel
 from pragmaprobe.experiments.judging.scores import judged_tables
 from pragmaprobe.experiments.judging.settings import KEYLESS_JUDGE
-from pragmaprobe.experiments.judging.verdict_parts import KIND, held_answers, note_judged
+from pragmaprobe.experiments.judging.verdict_parts import KIND, held_answers, lost_answers, note_judged
 from pragmaprobe.experiments.launching import launched
 from pragmaprobe.experiments.lnrs.outside_answers import outside_answers
 from pragmaprobe.experiments.lnrs.settings import Settings
 from pragmaprobe.experiments.model_names import Models, by_name
 from pragmaprobe.experiments.provenance import describe_data
-from pragmaprobe.experiments.publishing import publish
+from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.stimulus_study.parts import packed
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.run_folder import RunFolder, open_run
+from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.storage import digest
 
 
@@ -52,7 +52,7 @@ def lnrs_study(model: Models = None, *, config: Path | str | None = None, **opti
         answers = [*((job.key, longest[job.key["dataset"]]) for job in jobs), *outside]
         return Result({"data": counts, "workload": workload([*jobs, *judge_jobs(judges, answers)])})
 
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         run.claim(study="lnrs", settings=settings.fixed(), template_date=TEMPLATE_DATE.date().isoformat())
         for exam in exams:
             run.claim_entry("data", exam.whole.name, describe_data(exam.questions) | {"available": len(exam.whole)})
@@ -74,13 +74,13 @@ def _judge_again(settings: Settings) -> Result | None:
     """A command that names no model and no test means the run's own, and must not add the default ones to it."""
     if not (settings.out.expanduser() / "run.json").exists():
         return None
-    with open_run(settings.out.expanduser()) as run:
+    with open_study(settings) as run:
         run.claim(study="lnrs")
         defaults = settings.model[0] in run.record.get("models", ()) and settings.test[0] in run.record["data"]
         if defaults or not run.record.get("models"):
             return None
-        if not (held := held_answers(run)):
-            raise PragmaprobeError(f"{run.path} holds no answers yet; give its --model and --test again.")
+        if not (held := held_answers(run)) or lost_answers(run):
+            raise PragmaprobeError(f"Answers are missing from {run.path}; give its --model and --test to make them.")
         # No model answers here, so a template option is the judges' alone.
         named = settings.model_fields_set - {"template_option"}
         given = {name: value for name, value in settings.fixed().items() if name in named}
