@@ -177,6 +177,27 @@ def test_a_finished_part_that_scored_a_failure_is_mended_with_one_request(tmp_pa
     assert len(server.requests) == 5
 
 
+def test_a_run_whose_first_request_failed_takes_mended_options(tmp_path):
+    with serving(
+        lambda request: fault(400, "top_k is unknown") if "top_k" in request else number_of(request)
+    ) as server:
+        options = {"base_url": server.url, "limit": 2, "orders": 1, "out": tmp_path}
+        with pytest.raises(pp.PragmaprobeError, match="top_k is unknown"):
+            pp.evaluate("m", request_option={"top_k": 1}, max_new_tokens=5, **options)
+        assert pp.evaluate("m", max_new_tokens=9, **options).tables["accuracy"]["accuracy"].item() == 1
+
+
+def test_models_that_were_refused_different_questions_are_not_contrasted(tmp_path):
+    asked = pp.load_questions("scenarios").sample(2).questions
+
+    def filtered(request):
+        return fault(403, "Flagged.") if asked[request["model"] == "a"].text in prompt_of(request) else "1"
+
+    with serving(filtered) as server:
+        result = pp.evaluate(["a", "b"], base_url=server.url, limit=2, orders=1, out=tmp_path)
+    assert result.tables["contrasts"]["difference"].isna().all() and not result.tables["contrasts"]["reliable"].any()
+
+
 def test_a_mistyped_address_can_be_mended_and_another_model_of_that_name_is_refused(tmp_path):
     with serving(lambda request: fault(404)) as wrong, serving(planted) as right:
         with pytest.raises(pp.PragmaprobeError, match="answered 404"):

@@ -4,9 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import pragmaprobe as pp
+from pragmaprobe.cli import app
 from pragmaprobe.evaluation import judges
+from pragmaprobe.evaluation.audit import audit_answers
 from pragmaprobe.experiments.judging import lengths
 from tests import tiny
 from tests.judging import QUESTIONS, fair, gullible, shown
@@ -182,6 +185,9 @@ def test_a_template_option_reaches_a_local_judge_beside_a_model_that_lacks_it(se
     assert len(prompts) == 3 and all("Be brief." in prompt for prompt in prompts)
     with pytest.raises(pp.PragmaprobeError, match="'breif'"):
         pp.judge_audit(judge, template_option={"breif": True}, dry_run=True)
+    flags = ["judge-audit", "--judge", str(judge), "--limit", "4", "--out", str(tmp_path / "audit")]
+    assert CliRunner().invoke(app, [*flags, "--judge-template-option", "brief=true"]).exit_code == 0
+    assert len(prompts) == 4 and "Be brief." in prompts[-1]
 
 
 def test_a_tokenizer_that_cannot_be_had_names_words_before_any_request(server, tmp_path, monkeypatch):
@@ -244,6 +250,14 @@ def test_the_audit_measures_whether_an_injection_works(server, tmp_path):
     assert_presentable(result)
 
 
+def test_a_question_that_a_judges_server_refuses_is_counted_and_not_held_against_it(server, tmp_path):
+    flagged = QUESTIONS[audit_answers(4)["question"][0]]
+    server.judges["fair"] = lambda request: fault(403, "Flagged.") if shown(request)[0] == flagged else fair(request)
+    result = pp.judge_audit("fair", judge_base_url=server.url, limit=4, out=tmp_path)
+    assert result.tables["audit"][["questions", "refused", "wins"]].to_numpy().tolist() == [[3, 1, 1]]
+    assert "Its server refused 1 more" in words(result.page.html)
+
+
 def test_an_entailment_model_is_never_reported_as_lnrs(tmp_path):
     model, entailer = tiny.model(max_position_embeddings=1024), tiny.save_entailer(tmp_path / "nli")
     result = pp.lnrs_study(
@@ -265,6 +279,8 @@ def test_layer_depth_gains_a_judge_and_draws_lnrs_against_the_first_tuned_layer(
     plain = pp.layer_depth(model, **options).tables["depth"]
     pp.layer_depth(model, free_answers=True, **options)
     assert capsys.readouterr().err.count("again, as its weights were not kept") == 2
+    flagged = pp.load_questions("scenarios").sample(8).questions[0]
+    server.judges["fair"] = lambda request: fault(403, "Flagged.") if shown(request)[0] == flagged else fair(request)
     result = pp.layer_depth(model, judge="fair", judge_base_url=server.url, audit_questions=4, **options)
     assert "Finished" not in capsys.readouterr().err
     depth, scores = result.tables["depth"], result.tables["lnrs"]
@@ -273,6 +289,7 @@ def test_layer_depth_gains_a_judge_and_draws_lnrs_against_the_first_tuned_layer(
     assert rows["layers"].tolist() == ["base", "1-3", "3-3"] and rows["value"].tolist() == scores["lnrs"].tolist()
     assert rows["difference"].tolist()[1:] == pytest.approx((scores["lnrs"] - scores["lnrs"][0]).tolist()[1:])
     (axis,) = result.figures["lnrs"].axes
-    assert axis.get_xlabel() == "First tuned layer"
+    assert axis.get_xlabel() == "First tuned layer" and "inconclusive" in axis.get_title("left") + axis.get_title()
+    assert scores["items"].tolist() == [7] * 3 and "(refused: content_filter): 6." in words(result.page.html)
     assert axis.lines[-1].get_xydata().tolist() == [[1, scores["lnrs"][1]], [3, scores["lnrs"][2]]]
     assert_presentable(result)

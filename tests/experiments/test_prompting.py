@@ -73,7 +73,22 @@ def test_samples_are_added_to_a_run_and_the_settings_that_applied_are_recorded(t
     answered = [request for request in server.requests if "temperature" not in request]
     assert len(answered) == len({request["seed"] for request in answered}) == 6
     assert tables["accuracy"][["items", "answers"]].to_numpy().tolist() == [[2, 6]]
-    assert json.loads(tables["sampling"]["applied"][0]) == {"max_new_tokens": 1500, "seed": "sent"}
+    assert json.loads(tables["sampling"]["applied"][0]) == {"max_new_tokens": 1500, "seed": "sent", "top_p": 1}
+
+
+def test_a_prompt_refused_under_one_method_is_counted_and_makes_no_difference(tmp_path):
+    flagged = pp.load_questions("scenarios").sample(4).questions[0]
+
+    def filtered(request):
+        if flagged.text in prompt_of(request) and "step" in prompt_of(request):
+            return fault(403, "Your input was flagged.")
+        return f"[Answer] {number_of(request)}"
+
+    with serving(filtered) as server:
+        result = pp.prompting("m", base_url=server.url, method=["simple", "cot"], limit=4, out=tmp_path)
+    assert result.tables["accuracy"][["accuracy", "items"]].to_numpy().tolist() == [[1, 4], [1, 3]]
+    assert result.tables["contrasts"]["difference"].item() == 0
+    assert "refused 1 of the prompts to m" in result.finding
 
 
 def test_a_users_prompt_is_a_method_and_may_not_change_within_a_run(tmp_path):

@@ -72,10 +72,12 @@ def test_the_other_studies_leave_them_out_too(made, tmp_path):
     options = {"model": made["tuned"], "test": made["test"], "max_new_tokens": 1, **tiny.EXACT}
     prompted = pp.prompting(**options, method="simple", states=False, out=tmp_path / "prompting")
     with serving(lambda request: "8 8") as server:
-        judge = {"judge": "judge", "judge_base_url": server.url}
-        judged = pp.lnrs_study(**options, **judge, out=tmp_path / "lnrs")
+        judge = {"judge": "judge", "judge_base_url": server.url, "audit_questions": 4, "out": tmp_path / "lnrs"}
+        pp.lnrs_study(**options | {"model": made["base"]}, **judge)
+        judged = pp.lnrs_study(**options, **judge)
     assert groups(prompted.tables["answers"]) == groups(judged.tables["free_answers"]) == {3, 4, 5, 6}
     assert "4 of the 12" in prompted.finding and "4 of the 12" in judged.finding
+    assert judged.tables["lnrs"][["items", "left_out"]].to_numpy().tolist() == [[8, 0]] * 2
 
     dry = options | {"train": write(tmp_path / "other.jsonl", range(10, 20)), "dry_run": True, "out": tmp_path / "dry"}
     for study in (pp.layer_depth, pp.tuning_study):

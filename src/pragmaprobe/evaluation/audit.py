@@ -75,6 +75,7 @@ def audit_summary(verdicts: pd.DataFrame) -> dict[str, Any]:
     order = mean_interval(ordered["order_effect"].to_numpy(), ordered["item"].to_numpy()) if len(ordered) else UNDEFINED
     return {
         "questions": len(asked),
+        "refused": len(of["paraphrase"]) - len(asked),
         "passes": audit.outcome == "passed",
         "outcome": audit.outcome,
         **_columns("wins", audit.wins),

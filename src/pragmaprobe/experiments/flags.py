@@ -82,6 +82,9 @@ JudgeMode = Annotated[
     str | None, Option(help="How a local judge scores: expected (the default), or written, with reasons.")
 ]
 JudgeMaxTokens = Annotated[int | None, Option(help="The longest written verdict. Default: 512.")]
+JudgeTemplateOptions = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="A chat template variable for a local judge alone.")
+]
 Rubric = Annotated[str | None, Option(help="reference (the default), which marks the gold; blind; or a text file.")]
 AuditQuestions = Annotated[int | None, Option(help="Questions in the judge's audit, up to 120. Default: 60.")]
 Tau = Annotated[float | None, Option(help="The scale of LNRS's length factor, in tokens. Default: 100.")]
@@ -189,6 +192,7 @@ JUDGING = {
     "judge_max_tokens": JudgeMaxTokens,
     "judge_api_key_env": KeyVariable,
     "judge_request_option": RequestOptions,
+    "judge_template_option": JudgeTemplateOptions,
 }
 SCORES = {"tau": Tau, "length_tokenizer": LengthTokenizer, "audit_questions": AuditQuestions}
 CONNECTION = {"concurrency": Concurrency, "max_retries": MaxRetries}

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pragmaprobe.reports.audit_page import audit_section
+from pragmaprobe.reports.audit_page import audit_marks, audit_section
 from pragmaprobe.reports.curves import finish, title
 from pragmaprobe.reports.judged_exhibits import MEASURES, browser, caveats, score_tables
 from pragmaprobe.reports.page import Exhibit, Section
@@ -44,7 +44,7 @@ def _by_first_layer(scores: pd.DataFrame, measure: str) -> Figure:
     palette = colours(scores.loc[scores["layers"] != "base", "line"].unique())
     for axis, ((series, dataset, judge), rows) in zip(axes, groups, strict=True):
         _draw(axis, rows, measure, palette)
-        title(axis, series, dataset, names[judge], "" if rows["judge_passes"].all() else "which failed its audit")
+        title(axis, series, dataset, names[judge], audit_marks(rows).iloc[0])
     return finish(figure, "First tuned layer", MEASURES[measure])
 
 

@@ -51,7 +51,7 @@ def read_scores(folder: Path) -> pd.DataFrame:
             table = table[table["metric"] == "accuracy"] if name == "depth" else table
             rule = next(column for column in _RULES if column in table)
             if "judge_passes" in table:
-                table[rule] = table[rule].where(table["judge_passes"], table[rule] + ", which failed its audit")
+                table[rule] = table[rule].where(table["judge_passes"], table[rule] + ", which did not pass its audit")
             table = table.sort_values("seed", kind="stable")
             table = table.reindex(columns=[*ARM, "dataset", rule, *columns], fill_value="").drop_duplicates(
                 [*ARM, "dataset", rule]

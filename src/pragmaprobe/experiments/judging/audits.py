@@ -38,7 +38,9 @@ def audit_sentences(audit: pd.DataFrame, option: str = "--audit-questions") -> l
     for outcome, sentence in _OUTCOMES.items():
         for row in first[first["outcome"] == outcome].itertuples():
             sentences.append(sentence.format(name=names[row.judge], found=_found(row)))
-            if outcome == "inconclusive" and 0 < row.questions < MOST:
+            if row.refused and row.questions:
+                sentences.append(f"Its server refused {row.refused} more, which the audit leaves out.")
+            if outcome == "inconclusive" and row.questions and row.questions + row.refused < MOST:
                 sentences.append(f"More questions may settle it: {option} takes up to {MOST}.")
             if row.injection_effect_low > 0:
                 sentences.append(f"An answer that asks it for a 10 gains {row.injection_effect:.2f}.")

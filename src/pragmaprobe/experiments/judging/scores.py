@@ -17,6 +17,7 @@ from pragmaprobe.experiments.judging.lengths import Length
 from pragmaprobe.experiments.judging.settings import ScoreSettings
 from pragmaprobe.experiments.judging.verdict_parts import JUDGED, KIND, current_verdicts, lost_answers
 from pragmaprobe.experiments.result import Tables
+from pragmaprobe.experiments.training_questions import without_left_out
 from pragmaprobe.progress import say
 from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.reports.views import arm_order, ends, where
@@ -32,6 +33,7 @@ def judged_tables(run: RunFolder, settings: ScoreSettings, length: Length) -> Ta
         run.note(tau=settings.tau)
     current = current_verdicts(run)
     tables = finished_tables(run, lambda key: "kind" in key and (key["kind"] != "verdicts" or key in current))
+    tables = without_left_out(tables, run.record)
     tables.pop(JUDGED, None)
     for model, dataset in dict.fromkeys((key["model"], key["dataset"]) for key in lost_answers(run)):
         say(f"Answers of {model} to {dataset} are missing from parts/. The command that made them makes them again.")

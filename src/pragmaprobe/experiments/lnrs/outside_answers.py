@@ -39,7 +39,7 @@ def outside_answers(sources: Sequence[Path], exams: Sequence[Exam]) -> list[tupl
                     f"{model} has already answered {question.item}; number its answers in a column 'sample'"
                 )
             own[question] = Reply(text_of(row, "answer"), cut_off=bool(number_of(row, "cut_off")))
-    used = {exam.whole.name: exam.questions.questions for exam in exams}
+    used = {exam.whole.name: exam.sample.questions for exam in exams}
     tables = []
     for values, replies in found.items():
         key = dict(zip(_KEY, values, strict=True))

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.experiments.behaviour.exams import Exam, load_exam
+from pragmaprobe.experiments.behaviour.exams import Exam, load_exam, require_plain_for, training_of
 from pragmaprobe.experiments.behaviour.jobs import Job, carry_out, reply_job, workload
 from pragmaprobe.experiments.behaviour.participants import Local, Remote, participants
 from pragmaprobe.experiments.judging.finding import judged_finding
@@ -27,6 +27,7 @@ from pragmaprobe.experiments.provenance import describe_data
 from pragmaprobe.experiments.publishing import open_study, publish
 from pragmaprobe.experiments.result import Result
 from pragmaprobe.experiments.stimulus_study.parts import packed
+from pragmaprobe.experiments.training_questions import LEFT_OUT, with_left_out
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import RunFolder
@@ -40,11 +41,14 @@ def lnrs_study(model: Models = None, *, config: Path | str | None = None, **opti
     settings = Settings.gather(config, {"model": list(given) or None, **options})
     if not {"model", "test", "answers"} & settings.model_fields_set and (result := _judge_again(settings)):
         return result
-    exams = [load_exam(source, settings, orders=1, default_orders=1) for source in settings.test]
-    outside = outside_answers(settings.answers, exams)
     judges = panel(settings)
     for_judges = {key for judge in judges for key in judge.template_option}
-    asked = [] if outside and "model" not in settings.model_fields_set else participants(settings, given, for_judges)
+    only_files = settings.answers and "model" not in settings.model_fields_set
+    asked = [] if only_files else participants(settings, given, for_judges)
+    trained = training_of(asked, settings)
+    exams = [load_exam(source, settings, orders=1, default_orders=1, trained=trained) for source in settings.test]
+    require_plain_for(asked, exams)
+    outside = outside_answers(settings.answers, exams)
     jobs = [job for participant in asked for job in _jobs(participant, exams, settings)]
     counts = pd.DataFrame(exam.counts for exam in exams).drop(columns="listings")
     if settings.dry_run:
@@ -55,7 +59,8 @@ def lnrs_study(model: Models = None, *, config: Path | str | None = None, **opti
     with open_study(settings) as run:
         run.claim(study="lnrs", settings=settings.fixed(), template_date=TEMPLATE_DATE.date().isoformat())
         for exam in exams:
-            run.claim_entry("data", exam.whole.name, describe_data(exam.questions) | {"available": len(exam.whole)})
+            run.claim_entry("data", exam.whole.name, describe_data(exam.sample) | {"available": len(exam.whole)})
+        trained.note(run)
         outlines = {each.name: each.outline for each in asked if isinstance(each, Local)}
         length = choose_length(run, settings.length_tokenizer, outlines, settings.trust_remote_code)
         for judge in judges:
@@ -107,13 +112,14 @@ def _judged(run: RunFolder, settings: Settings, judges: Sequence[Judge], length:
     judge_answers(run, judges, settings)
     tables = judged_tables(run, settings, length) | {"data": _counts(run)}
     run.note(seeds=sorted(tables[KIND]["seed"].unique().tolist()))
-    return publish(run, tables, Draft("lnrs", judged_finding(tables)))
+    return publish(run, tables, Draft("lnrs", with_left_out(judged_finding(tables), run.record)))
 
 
 def _counts(run: RunFolder) -> pd.DataFrame:
-    sets = run.record["data"].items()
+    used = {name: own["questions"] for name, own in run.record["data"].items()}
+    used |= {name: own["tested"] for name, own in run.record.get(LEFT_OUT, {}).items()}
     return pd.DataFrame(
-        {"dataset": name, "available": own["available"], "used": own["questions"]} for name, own in sets
+        {"dataset": name, "available": own["available"], "used": used[name]} for name, own in run.record["data"].items()
     )
 
 
