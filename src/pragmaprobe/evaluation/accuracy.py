@@ -61,6 +61,8 @@ def order_sensitivity(answers: pd.DataFrame) -> dict[str, float]:
 def contrast(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Any]:
     """The first's accuracy minus the second's, on the orders and samples that both have."""
     both = first[[*_TRIAL, "correct"]].merge(second[[*_TRIAL, "correct"]], on=_TRIAL, validate="one_to_one")
+    if both.empty:
+        return {"difference": np.nan, "low": np.nan, "high": np.nan, "p": 1.0}
     both["gain"] = both["correct_x"] - both["correct_y"]
     items = both.groupby(["item", "cluster"], as_index=False)["gain"].mean()
     change = proportion_difference(items["gain"].to_numpy(), items["cluster"].to_numpy())

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.evaluation.choice_parser import after_thinking
 from pragmaprobe.experiments.behaviour.settings import BehaviourSettings
 from pragmaprobe.experiments.provenance import describe_model, note_environment
 from pragmaprobe.experiments.settings import LoadingSettings
@@ -21,6 +20,7 @@ from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
 from pragmaprobe.models.replies import Respondent
+from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.reports.run_folder import RunFolder
 

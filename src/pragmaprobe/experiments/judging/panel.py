@@ -10,7 +10,6 @@ import pandas as pd
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation import judges
 from pragmaprobe.evaluation.audit import FULL, QUICK, audit_answers, brief_audit_answers
-from pragmaprobe.evaluation.choice_parser import after_thinking
 from pragmaprobe.evaluation.rubrics import Comparison, Rubric, load_rubric, rubric_of
 from pragmaprobe.experiments.behaviour.jobs import Job
 from pragmaprobe.experiments.behaviour.participants import (
@@ -32,6 +31,7 @@ from pragmaprobe.models.generation import LocalRespondent
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.replies import ReplyStore, Sampling
 from pragmaprobe.models.scoring import as_items
+from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.progress import Advance, say
 from pragmaprobe.reports.run_folder import RunFolder
