@@ -69,7 +69,11 @@ def fork(base: Model, scope: Scope | None, seed: int = 0, weights: Weights | Non
     shared: dict[int, Any] = {
         id(each): _stand_in(each, id(each) in tuned, weights is None) for each in base.network.parameters()
     }
-    # In 8 bits, bitsandbytes holds each weight a second time, in a `state` that is no parameter.
+    # In 8 bits, bitsandbytes moves each weight and its scales to a `state` that is no parameter. Left to the first
+    # pass, only the copy that ran first would get them.
+    for module in base.network.modules():
+        if hasattr(module, "init_8bit_state") and module.weight.CB is not None:
+            module.init_8bit_state()
     states = [vars(module.state) for module in base.network.modules() if base.quantized and hasattr(module, "state")]
     shared |= {id(each): each for state in states for each in state.values() if isinstance(each, torch.Tensor)}
     network = copy.deepcopy(base.network, memo=shared)
