@@ -11,9 +11,11 @@ from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.models.devices import dtype_name
 from pragmaprobe.models.edits import in_force
 from pragmaprobe.models.fingerprint import config_hash, weights_hash
+from pragmaprobe.models.identity import Identity, has_hooks
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.replies import ReplyStore
 from pragmaprobe.processes import team
+from pragmaprobe.reports.facts import UNREPEATABLE
 from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.storage import digest
 
@@ -32,15 +34,18 @@ _LIBRARIES = (
 
 
 def describe_model(model: Model) -> dict[str, Any]:
+    """For a run folder to claim."""
+    identity = None if has_hooks(model) else Identity.of(model)
     return {
         "revision": model.revision,
         # Another dtype changes the hash too, and a conflict names the first fact that differs.
         "dtype": dtype_name(model.dtype),
         **({"quantized": _quantization(model)} if model.quantized else {}),
-        "weights_hash": weights_hash(model),
+        "weights_hash": identity.weights if identity else weights_hash(model),
         "config_hash": config_hash(model),
         "chat_template_hash": model.chat_template and digest(model.chat_template),
         **({"edits_hash": digest(in_force(model))} if in_force(model) else {}),
+        "identity": identity.claim() if identity else UNREPEATABLE,
     }
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.devices import dtype_name
-from pragmaprobe.models.fingerprint import weights_hash
+from pragmaprobe.models.fingerprint import adapters_hash, weights_hash
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 
@@ -17,13 +17,15 @@ class Origin:
     storage: str
     """How the weights are held. Only where that is the same can their hashes be compared."""
     weights_hash: str | None
+    adapters_hash: str | None = None
+    """Which of the adapters among those weights are on. None without any, and in what version 0.1.0 saved."""
 
     @classmethod
     def of(cls, model: Model) -> "Origin":
         library = type(model.blocks[0]).__module__.partition(".")[0]
         storage = f"{library} {dtype_name(model.network.dtype)}" + " quantised" * model.quantized
         absent = any(weight.is_meta for weight in model.network.parameters()) or (model.tracer and model.tracer.remote)
-        return cls(model.name, model.width, storage, None if absent else weights_hash(model))
+        return cls(model.name, model.width, storage, None if absent else weights_hash(model), adapters_hash(model))
 
     def require(self, model: Model, what: str, *, transfer: bool) -> None:
         if self.width != model.width:
@@ -35,10 +37,12 @@ class Origin:
             return
         here = Origin.of(model)
         comparable = self.weights_hash and here.weights_hash and self.storage == here.storage
-        if self.weights_hash != here.weights_hash if comparable else self.model != here.model:
+        other_weights = self.weights_hash != here.weights_hash if comparable else self.model != here.model
+        other_adapters = self.adapters_hash and here.adapters_hash and self.adapters_hash != here.adapters_hash
+        if other_weights or other_adapters:
             raise PragmaprobeError(
-                f"This {what} is from {self.model}, and {model.name} has other weights. Fit one on this model, or "
-                "pass transfer=True to test whether it carries over."
+                f"This {what} is from {self.model}, and {model.name} has other weights or adapters. Fit one on "
+                "this model, or pass transfer=True to test whether it carries over."
             )
 
 

@@ -12,15 +12,15 @@ import torch
 from pragmaprobe.models.batching import SHORTEST_TRUNK, refuse_long_items, shares_keys
 from pragmaprobe.models.decoding import decode_plain, decode_shared
 from pragmaprobe.models.edits import in_force
-from pragmaprobe.models.fingerprint import config_hash, weights_hash
 from pragmaprobe.models.forward import run_trunk
 from pragmaprobe.models.head import float32_head
+from pragmaprobe.models.identity import end_tokens, speaker_of
 from pragmaprobe.models.layouts import Item, Trunk
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.notices import notify
 from pragmaprobe.models.prompts import Prompter, PromptFormat
-from pragmaprobe.models.replies import RAW_CUE, Reply, ReplyStore, Sampling
+from pragmaprobe.models.replies import RAW_CUE, Reply, ReplyStore, Sampling, Speaker
 from pragmaprobe.models.shrinking import Shrinking
 from pragmaprobe.models.texts import checked_texts
 from pragmaprobe.models.thoughts import closes_thought, is_mark, open_mark
@@ -86,7 +86,8 @@ class LocalRespondent:
             return []
         ordered = sorted(set(prompts))
         edits = in_force(model)
-        keys = {prompt: store.folder and [self._identity, *sampling.key(prompt), *edits] for prompt in ordered}
+        store = store.of(self._speaker) if store.folder else store
+        keys = {prompt: [*sampling.key(prompt), *edits] for prompt in ordered}
         found = {prompt: reply for prompt in ordered if (reply := store.get(keys[prompt]))}
         longest = max(len(prompt) + self._limit(prompt, sampling) - 1 for prompt in ordered)
         shared = shares_keys(model, longest)
@@ -153,10 +154,8 @@ class LocalRespondent:
 
     @cached_property
     def _stops(self) -> frozenset[int]:
-        own = self.model.network.generation_config.eos_token_id
-        ends = {*(own if isinstance(own, list) else [own]), self.model.tokenizer.eos_token_id} - {None}
-        return frozenset(ends | ({self.prompter.stop_token} if self.prompter.frame else set()))
+        return frozenset(end_tokens(self.model) | ({self.prompter.stop_token} if self.prompter.frame else set()))
 
     @cached_property
-    def _identity(self) -> list[object]:
-        return [weights_hash(self.model), config_hash(self.model), self.model.dtype, sorted(self._stops)]
+    def _speaker(self) -> Speaker | None:
+        return speaker_of(self.model, self._stops)

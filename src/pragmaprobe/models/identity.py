@@ -89,8 +89,10 @@ class Claim:
     recorded: Mapping[str, Any]
     tolerance: float = 0.0
 
-    def conflict(self, held: Mapping[str, Any] | None) -> str | None:
+    def conflict(self, held: Mapping[str, Any] | str | None) -> str | None:
         """How the model of an earlier run differed. That run is compared on the facts that it recorded."""
+        if isinstance(held, str):
+            return "it carried hooks"
         held, own = held or {}, self.recorded
         for name, clause in _CONFLICTS.items():
             if name in held and held[name] != own.get(name):
@@ -115,6 +117,8 @@ def speaker_of(model: Model, stops: Collection[int]) -> Speaker | None:
     if has_hooks(model):
         return None
     identity = Identity.of(model)
-    output = identity.exact_output if identity.structure.has_own_code else None
+    # Rounding seldom changes the likeliest tokens, and where it does, replies are only made again.
+    likeliest = identity.logits.topk(3).indices.tolist()
+    output = identity.exact_output if identity.structure.has_own_code else likeliest
     rest = [identity.adapters, identity.structure.hash, tokenizer_hash(model.tokenizer), output]
     return Speaker(identity.weights, (identity.config, str(model.dtype), sorted(stops)), digest(rest))
