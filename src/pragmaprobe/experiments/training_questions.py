@@ -13,6 +13,7 @@ from pragmaprobe.experiments.model_cards import cards_without_hashes, training_q
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.sources import is_folder, split_base
 from pragmaprobe.models.trained_on import read_trained_on, trained_on
 from pragmaprobe.progress import say
 from pragmaprobe.reports.run_folder import RunFolder, earlier_record
@@ -29,7 +30,7 @@ def training_hashes(model: Model | str, tests: Sequence[str], data_dir: Path | N
     hashes, names, lost = set(), [model], []
     if isinstance(model, Model):
         hashes, names = trained_on(model.network), [model.name, model.network.name_or_path]
-    folders = [name for name in map(str, names) if name and Path(name).expanduser().is_dir()]
+    folders = [own for name in names if name and is_folder(own := split_base(str(name))[1])]
     for folder in folders:
         hashes |= read_trained_on(Path(folder).expanduser())
     for own, card in cards_without_hashes(folders).items():

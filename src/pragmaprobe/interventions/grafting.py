@@ -48,7 +48,10 @@ def require_graftable(host: Model, lender: Model) -> None:
     """The two need no weights."""
     for model in (host, lender):
         if model.quantized or model.tracer or model.adapted:
-            raise PragmaprobeError(f"Grafting needs plain weights; load {model.name} by its name, in float32.")
+            raise PragmaprobeError(
+                f"Grafting needs plain weights, and {model.name} is quantised, traced, or holds an adapter that is not "
+                "merged. Load it by its name, in float32, which merges every adapter that can be merged."
+            )
     own, other = ([(name, weight.shape) for name, weight in m.blocks.named_parameters()] for m in (host, lender))
     if own != other or host.tokenizer.get_vocab() != lender.tokenizer.get_vocab():
         raise PragmaprobeError(

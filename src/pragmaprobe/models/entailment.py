@@ -11,11 +11,15 @@ from jaxtyping import Float
 from transformers import AutoConfig, AutoModelForSequenceClassification, PretrainedConfig, PreTrainedTokenizerBase
 
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.checkpoint import load_tokenizer, read_weights
+from pragmaprobe.models.damage import explained
 from pragmaprobe.models.devices import pick_device
-from pragmaprobe.models.fingerprint import network_hash
-from pragmaprobe.models.loading import commit_of, explained, load_tokenizer, split_revision
+from pragmaprobe.models.fingerprint import essentials, network_hash, tokenizer_hash
+from pragmaprobe.models.identity import Claim
 from pragmaprobe.models.shrinking import Shrinking
+from pragmaprobe.models.sources import commit_of, split_revision
 from pragmaprobe.progress import Advance, ignore
+from pragmaprobe.storage import digest
 
 BATCH = 16
 
@@ -40,7 +44,11 @@ class Entailer:
 
     def describe(self) -> dict[str, Any]:
         revision = commit_of(*split_revision(self.name))
-        return {"revision": revision, "dtype": "float32", "weights_hash": network_hash(self._network)}
+        identity = Claim(
+            {"config_hash": digest(essentials(self.config)), "tokenizer_hash": tokenizer_hash(self.tokenizer)}
+        )
+        weights = network_hash(self._network)
+        return {"revision": revision, "dtype": "float32", "weights_hash": weights, "identity": identity}
 
     def encode(self, premise: str, hypothesis: str) -> dict[str, Any]:
         # BART reads its class at the last end token, so one that is typed in a text must stay text.
@@ -66,10 +74,9 @@ class Entailer:
 
     @cached_property
     def _network(self) -> Any:
-        source, revision = split_revision(self.name)
         with explained(self.name):
-            network = AutoModelForSequenceClassification.from_pretrained(
-                source, revision=revision, dtype=torch.float32, trust_remote_code=self.trust_remote_code
+            network = read_weights(
+                AutoModelForSequenceClassification, self.name, self.trust_remote_code, dtype=torch.float32
             )
         return network.to(pick_device(self.device)).eval()
 

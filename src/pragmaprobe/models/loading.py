@@ -1,23 +1,32 @@
 """Load a model from the hub, a checkpoint folder or an adapter folder, or wrap one that is already loaded."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
-from safetensors import SafetensorError
-from transformers import AutoConfig, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from pragmaprobe.errors import PragmaprobeError, first_line
-from pragmaprobe.models import tuned_layers
+from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models import trained_on, tuned_layers
+from pragmaprobe.models.adapters import Adapter, merge, require_served
 from pragmaprobe.models.anatomy import examine
+from pragmaprobe.models.checkpoint import load_network, load_tokenizer
+from pragmaprobe.models.damage import explained
 from pragmaprobe.models.devices import pick_device, pick_dtype
-from pragmaprobe.models.fingerprint import weights_hash
 from pragmaprobe.models.model import Model, Tracer
 from pragmaprobe.models.placement import DeviceMap, Placement, Quantization
+from pragmaprobe.models.recorded_base import read_base
+from pragmaprobe.models.sources import (
+    ADAPTER_CONFIG,
+    commit_of,
+    file_of,
+    is_adapter,
+    is_folder,
+    split_base,
+    split_revision,
+)
 from pragmaprobe.progress import say
 
 ModelSource = Model | torch.nn.Module | str | Path
@@ -37,6 +46,8 @@ def load_model(
 ) -> Model:
     """Load a hub name (or `name@revision`), or a folder with a checkpoint, an adapter or a sweep's tuned layers.
 
+    An adapter may be on the hub too, and `BASE+ADAPTER` says where its base is.
+
     A network that is already loaded keeps its device, dtype and settings. `chat_template` names another model whose
     template to borrow. `device="meta"` reads the configuration and the tokenizer, but no weights.
 
@@ -54,12 +65,7 @@ def load_model(
         loaded = _wrap(model, tokenizer, trust_remote_code)
     else:
         place = pick_device(device)
-        exact = tuned_layers.needs_float32(str(model))
-        placement = Placement(
-            place, pick_dtype("float32" if exact and dtype == "auto" else dtype, place), quantize, device_map
-        )
-        if exact and placement.dtype != torch.float32:
-            say(f"{model} was tuned in float32 weights, and this dtype can round its update away.")
+        placement = Placement(place, _dtype_for(str(model), dtype, place), quantize, device_map)
         loaded = _load(str(model), placement, tokenizer, trust_remote_code)
     if chat_template is None:
         return loaded
@@ -77,84 +83,146 @@ def with_template(model: Model, template: str) -> Model:
     return replace(model, chat_template=template)
 
 
-def _load(name: str, placement: Placement, tokenizer: PreTrainedTokenizerBase | None, trust: bool) -> Model:
-    source, revision = split_revision(name)
-    if is_adapter(name):
-        return _load_adapter(name, Path(source), placement, tokenizer, trust)
-    if (Path(source) / tuned_layers.FACTS).exists():
-        return _load_tuned_layers(name, Path(source), placement, tokenizer, trust)
-    with explained(name):
-        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=trust)
-        if placement.device.type == "meta":
-            with placement.device:
-                network = _auto_class(config).from_config(config, dtype=placement.dtype, trust_remote_code=trust)
-        else:
-            network, report = _auto_class(config).from_pretrained(
-                source, revision=revision, trust_remote_code=trust, output_loading_info=True, **placement.options()
-            )
-            if report["missing_keys"]:
-                raise PragmaprobeError(
-                    f"{name} lacks weights that a language model needs, such as {min(report['missing_keys'])}, "
-                    "which would be random. Use a complete checkpoint."
-                )
-            placement.settle(network, name)
-    if tokenizer is None:
-        tokenizer = load_tokenizer(name, trust)
-    return Model(name, network.eval(), tokenizer, examine(network), _template(tokenizer), commit_of(source, revision))
+def _dtype_for(name: str, asked: str | torch.dtype, device: torch.device) -> torch.dtype:
+    dtype = pick_dtype(asked, device)
+    if dtype == torch.float32 or not file_of(split_base(name)[1], tuned_layers.EXACT):
+        return dtype
+    if asked == "auto":
+        return torch.float32
+    say(f"{name} was tuned in float32 weights, and this dtype can round its update away.")
+    return dtype
+
+
+def _load(
+    name: str,
+    placement: Placement,
+    tokenizer: PreTrainedTokenizerBase | None,
+    trust: bool,
+    overlaid: Collection[str] = (),
+) -> Model:
+    base, own = split_base(name)
+    if config := file_of(own, ADAPTER_CONFIG):
+        adapter = Adapter.read(own, config.parent)
+        loaded = _load_adapter(adapter, base, placement, tokenizer, trust)
+        trained_on.mark_trained_on(loaded.network, trained_on.in_adapter(adapter.config))
+    elif is_folder(own) and (facts := file_of(own, tuned_layers.FACTS)):
+        loaded = _load_tuned_layers(own, facts.parent, base, placement, tokenizer, trust)
+    elif base:
+        raise PragmaprobeError(
+            f"There is no folder {name!r}, and as BASE+ADAPTER it names no adapter: {own} has no {ADAPTER_CONFIG}."
+        )
+    else:
+        network = load_network(name, placement, trust, overlaid)
+        tokenizer = load_tokenizer(name, trust) if tokenizer is None else tokenizer
+        return Model(name, network, tokenizer, examine(network), _template(tokenizer), commit_of(*split_revision(name)))
+    if questions := file_of(own, trained_on.FILE):
+        trained_on.mark_trained_on(loaded.network, trained_on.read_trained_on(questions.parent))
+    return replace(loaded, name=name, anatomy=examine(loaded.network.eval()), composed=True)
 
 
 def _load_adapter(
-    name: str, folder: Path, placement: Placement, tokenizer: PreTrainedTokenizerBase | None, trust: bool
+    adapter: Adapter,
+    given_base: str | None,
+    placement: Placement,
+    tokenizer: PreTrainedTokenizerBase | None,
+    trust: bool,
 ) -> Model:
-    from peft import PeftConfig, PeftModel
+    name, recorded = adapter.name, read_base(adapter.name)
+    own_tokenizer = load_tokenizer(name, trust) if file_of(name, "tokenizer_config.json") else None
+    tokens = 0 if own_tokenizer is None else len(own_tokenizer)
+    base_name = _find_base(given_base or adapter.base, name)
+    if recorded.quantize:
+        if placement.quantize not in (None, recorded.quantize):
+            raise PragmaprobeError(f"{name} was tuned on a base in {recorded.quantize}; drop --quantize.")
+        placement = replace(placement, quantize=recorded.quantize, quantizer=recorded.quantizer)
 
-    with explained(name):
-        config = PeftConfig.from_pretrained(str(folder))
-    _refuse_virtual_tokens(config)
-    if not config.base_model_name_or_path:
-        raise PragmaprobeError(f"{folder / 'adapter_config.json'} names no base model; set base_model_name_or_path.")
-    if tokenizer is None and (folder / "tokenizer_config.json").exists():
-        tokenizer = load_tokenizer(name, trust)
-    base_name = config.base_model_name_or_path + (f"@{config.revision}" if config.revision else "")
-    base = replace(_load(base_name, placement, tokenizer, trust), name=name, composed=True)
+    def load_base() -> Model:
+        return _load(base_name, placement, own_tokenizer if tokenizer is None else tokenizer, trust, adapter.keys)
+
+    model = load_base()
     if placement.device.type == "meta":
-        return base
-    with explained(name):
-        adapted = PeftModel.from_pretrained(base.network, str(folder))
+        adapter.reshape(model.network)
+        return model
+    recorded.require(model, name)
+    adapted = adapter.lay_over(model, tokens)
     # Merging into narrower weights would round a small update away.
-    exact = placement.dtype == torch.float32 and not base.quantized
-    network = adapted.merge_and_unload() if exact else adapted.get_base_model()
-    return replace(base, network=network.eval(), anatomy=examine(network))
+    if placement.dtype == torch.float32 and not model.quantized and not merge(adapted, model):
+        del adapted, model
+        model = load_base()
+        adapter.lay_over(model, tokens)
+    return model
 
 
 def _load_tuned_layers(
-    name: str, folder: Path, placement: Placement, tokenizer: PreTrainedTokenizerBase | None, trust: bool
+    name: str,
+    folder: Path,
+    given_base: str | None,
+    placement: Placement,
+    tokenizer: PreTrainedTokenizerBase | None,
+    trust: bool,
 ) -> Model:
     with explained(name):
-        facts = tuned_layers.read_facts(folder)
-    base = _load(facts.base, placement, tokenizer or load_tokenizer(name, trust), trust)
+        facts, keys = tuned_layers.read_facts(folder), tuned_layers.read_keys(folder)
+    tokenizer = load_tokenizer(name, trust) if tokenizer is None else tokenizer
+    base = _load(_find_base(given_base or facts.base, name), placement, tokenizer, trust, keys)
     if base.quantized:
         raise PragmaprobeError(f"{name} holds tuned layers, which cannot join a quantised base; drop --quantize.")
     if placement.device.type != "meta":
-        if placement.dtype == torch.float32 and weights_hash(base) != facts.base_weights_hash:
-            raise PragmaprobeError(f"{facts.base} is no longer the model that {name} was tuned from; restore it.")
+        read_base(name, facts.base_weights_hash).require(base, name)
         with explained(name):
             tuned_layers.overlay(base, folder)
-    return replace(base, name=name, composed=True)
+    return base
 
 
-def _wrap(network: Any, tokenizer: PreTrainedTokenizerBase | None, trust: bool) -> Model:
-    if hasattr(network, "active_peft_config"):
-        _refuse_virtual_tokens(network.active_peft_config)
-        network = network.get_base_model()
+def _find_base(base: str, tuned: str) -> str:
+    source = split_revision(base)[0]
+    # peft pays no heed to the revision of a base that is a folder.
+    base = source if is_folder(source) else base
+    if is_adapter(base):
+        raise PragmaprobeError(
+            f"{base}, the base of {tuned}, holds an adapter itself. Merge that one with peft, save the result in a "
+            f"folder of its own, and name that as BASE+{tuned}."
+        )
+    if not is_folder(base) and not file_of(base, "config.json"):
+        raise PragmaprobeError(
+            f"{tuned} needs its base {base!r}, which is neither a folder seen from {Path.cwd()} nor a hub model that "
+            f"can be reached. Say where the base is, by naming the model BASE+{tuned}."
+        )
+    return base
+
+
+def _wrap(given: Any, tokenizer: PreTrainedTokenizerBase | None, trust: bool) -> Model:
+    network = _unwrapped(given)
     if not isinstance(network, PreTrainedModel) or network.get_output_embeddings() is None:
         raise PragmaprobeError(f"{type(network).__name__} has no language-model head; load it as AutoModelForCausalLM.")
+    name = network.name_or_path or type(network).__name__
+    for config in getattr(network, "peft_config", {}).values():
+        require_served(f"The adapter on {name}", config)
     if tokenizer is None:
         if not network.name_or_path:
             raise PragmaprobeError("This model names no tokenizer. Wrap it first: load_model(model, tokenizer=...).")
         tokenizer = load_tokenizer(network.name_or_path, trust)
-    name = network.name_or_path or type(network).__name__
     return Model(name, network, tokenizer, examine(network), _template(tokenizer))
+
+
+def _unwrapped(network: Any) -> Any:
+    """The network inside the wrappers of torch.compile, DataParallel and peft."""
+    if isinstance(network, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        inner = network.module
+    elif "_orig_mod" in network._modules:
+        inner = network._orig_mod
+    elif _comes_from(network, "peft"):
+        for config in network.peft_config.values():
+            require_served("This model's adapter", config)
+        inner = network._modules.get("base_model", None) or network.model
+    else:
+        return network
+    if network._forward_hooks or network._forward_pre_hooks:
+        raise PragmaprobeError(
+            f"The {type(network).__name__} around this model carries a hook, which would not run. Put the hook on the "
+            "transformers model inside it."
+        )
+    return _unwrapped(inner)
 
 
 def _comes_from(model: object, library: str) -> bool:
@@ -180,58 +248,5 @@ def _wrap_bridge(bridge: Any, tokenizer: PreTrainedTokenizerBase | None, trust: 
     return _wrap(bridge.original_model, tokenizer or bridge.tokenizer, trust)
 
 
-def _refuse_virtual_tokens(adapter_config: Any) -> None:
-    if adapter_config.is_prompt_learning:
-        raise PragmaprobeError("Adapters that add virtual tokens are not supported; use one that changes weights.")
-
-
-def load_tokenizer(name: str, trust: bool) -> PreTrainedTokenizerBase:
-    source, revision = split_revision(name)
-    with explained(name):
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=trust)
-    # Given a folder with no tokenizer files, transformers builds an empty tokenizer instead of raising.
-    if not set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens):
-        raise PragmaprobeError(f"{name} has no tokenizer; save one there with tokenizer.save_pretrained.")
-    return tokenizer
-
-
 def _template(tokenizer: PreTrainedTokenizerBase) -> str | None:
     return tokenizer.get_chat_template() if tokenizer.chat_template else None
-
-
-def is_adapter(name: str) -> bool:
-    return (Path(split_revision(name)[0]) / "adapter_config.json").exists()
-
-
-def split_revision(name: str) -> tuple[str, str | None]:
-    folder = Path(name).expanduser()
-    if folder.exists():
-        return str(folder), None
-    source, _, revision = name.partition("@")
-    return source, revision or None
-
-
-def commit_of(source: str, revision: str | None) -> str | None:
-    """The hub keeps each file in a folder named after its commit."""
-    if Path(source).exists():
-        return None
-    return Path(transformers.utils.cached_file(source, "config.json", revision=revision)).parent.name
-
-
-def _auto_class(config: transformers.PretrainedConfig) -> Any:
-    if hasattr(config, "vision_config"):
-        return transformers.AutoModelForImageTextToText
-    return transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
-
-
-@contextmanager
-def explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except PragmaprobeError:
-        raise
-    except (OSError, ValueError, ImportError, SafetensorError) as error:
-        raise PragmaprobeError(
-            f"Cannot load the model {name!r}: give a hub name that you can reach, or a checkpoint folder "
-            f"({first_line(error)})."
-        ) from error

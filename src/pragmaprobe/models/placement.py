@@ -1,6 +1,8 @@
 """Where a model's weights go, and in which form."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -13,6 +15,9 @@ from pragmaprobe.processes import team
 Quantization = Literal["8bit", "4bit"]
 DeviceMap = str | dict[str, int | str]
 
+# In 8 bits, bitsandbytes logs this for every linear map of every pass. The cast is part of the method.
+logging.getLogger("bitsandbytes.autograd._functions").addFilter(lambda record: "will be cast" not in str(record.msg))
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -20,6 +25,8 @@ class Placement:
     dtype: torch.dtype
     quantize: Quantization | None = None
     device_map: DeviceMap | None = None
+    quantizer: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments of `BitsAndBytesConfig`, where an adapter's base had others than ours."""
 
     def __post_init__(self) -> None:
         if self.quantize not in (None, "8bit", "4bit"):
@@ -35,8 +42,9 @@ class Placement:
         if self.device_map or self.quantize:
             options["device_map"] = self.device_map or self.device
         if self.quantize:
+            arguments = {f"load_in_{self.quantize}": True, "bnb_4bit_quant_type": "nf4", **self.quantizer}
             options["quantization_config"] = transformers.BitsAndBytesConfig(
-                **{f"load_in_{self.quantize}": True}, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=self.dtype
+                **arguments, bnb_4bit_compute_dtype=self.dtype
             )
         return options
 

@@ -17,9 +17,12 @@ ENTRY = "pragmaprobe_trained_on"
 
 
 def trained_on(network: Any) -> set[str]:
-    held = [getattr(network.config, ENTRY, "")]
-    held += [(adapter.auto_mapping or {}).get(ENTRY, "") for adapter in _adapters(network)]
-    return set(" ".join(held).split())
+    return set(getattr(network.config, ENTRY, "").split()).union(*map(in_adapter, _adapters(network)))
+
+
+def in_adapter(config: Any) -> set[str]:
+    """Those in a peft configuration, which peft writes again when it saves the adapter."""
+    return set((config.auto_mapping or {}).get(ENTRY, "").split())
 
 
 def mark_trained_on(network: Any, hashes: Iterable[str]) -> None:

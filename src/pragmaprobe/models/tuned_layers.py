@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.sources import split_base
 
 FORMAT = 1
 FACTS, WEIGHTS = "tuned_layers.json", "tuned_layers.safetensors"
@@ -26,7 +27,8 @@ class TunedLayers(_Versioned):
 
 
 def needs_float32(name: str) -> bool:
-    return (Path(name).expanduser() / EXACT).is_file()
+    """Only a folder is looked at, as the name may be an endpoint's."""
+    return (Path(split_base(name)[1]).expanduser() / EXACT).is_file()
 
 
 def read_facts(folder: Path) -> TunedLayers:
@@ -34,6 +36,11 @@ def read_facts(folder: Path) -> TunedLayers:
     if (version := _Versioned.model_validate_json(content).format_version) != FORMAT:
         raise PragmaprobeError(f"{folder} is in tuned-layers format {version}; upgrade pragmaprobe.")
     return TunedLayers.model_validate_json(content)
+
+
+def read_keys(folder: Path) -> list[str]:
+    with safetensors.safe_open(folder / WEIGHTS, "pt") as file:
+        return list(file.keys())
 
 
 def overlay(base: Model, folder: Path) -> None:

@@ -14,8 +14,8 @@ from transformers import AutoProcessor
 from pragmaprobe.caching import Arrays, Store
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 from pragmaprobe.models.cache import cache_for
+from pragmaprobe.models.damage import explained
 from pragmaprobe.models.layouts import Item
-from pragmaprobe.models.loading import explained
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.sights import FEATURES, PER_TOKEN, Sight, as_input

@@ -8,6 +8,8 @@ from safetensors import SafetensorError
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.models.fingerprint import weights_hash
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.recorded_base import record_base
+from pragmaprobe.models.trained_on import save_trained_on
 from pragmaprobe.models.tuned_layers import EXACT, FACTS, WEIGHTS, TunedLayers
 from pragmaprobe.processes import on_first
 from pragmaprobe.storage import replacing
@@ -45,6 +47,9 @@ def export(
                 tuned.network.save_pretrained(partial)
             except SafetensorError as error:
                 raise OSError(f"Cannot write {folder} ({first_line(error)}); make room, and run again.") from error
+        if scope.lora or (only_tuned and scope.layers):
+            record_base(partial, base)
+        save_trained_on(partial, tuned.network)
         (processor or tuned.tokenizer).save_pretrained(partial)
         if tuned.chat_template:
             # It may be a borrowed one.

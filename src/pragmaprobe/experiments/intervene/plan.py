@@ -19,8 +19,9 @@ from pragmaprobe.interventions.grafting import require_graftable
 from pragmaprobe.interventions.heads import require_heads
 from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.edits import require_editable
-from pragmaprobe.models.loading import is_adapter, load_model
+from pragmaprobe.models.loading import load_model
 from pragmaprobe.models.replies import ReplyStore
+from pragmaprobe.models.sources import is_adapter
 from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.progress import Advance
 

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field, model_validator
 from pragmaprobe.experiments.settings import Name, Repeatable, StudySettings
 from pragmaprobe.experiments.stimulus_study.settings import StimulusOptions
 from pragmaprobe.interventions.origin import require_layer
-from pragmaprobe.models.loading import is_adapter
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.sources import is_adapter
 from pragmaprobe.models.tuned_layers import needs_float32
 from pragmaprobe.tuning.layers import LayerRange, windows
 

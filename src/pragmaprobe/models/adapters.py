@@ -1,0 +1,162 @@
+"""Apply a peft adapter so that it gives peft's own numbers, or refuse it by name."""
+
+import re
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from transformers import PreTrainedModel
+
+from pragmaprobe.errors import PragmaprobeError, first_line
+from pragmaprobe.models.checkpoint import WRAPPERS
+from pragmaprobe.models.damage import explained
+from pragmaprobe.models.model import Model
+from pragmaprobe.models.sources import ADAPTER_CONFIG, file_of
+from pragmaprobe.models.trial import trial_logits
+
+_MERGING_ERROR = 1e-4
+"""As a share of the logits' length."""
+
+_UNSERVED_METHODS = {
+    "POLY": "needs a task's number with every text",
+    "XLORA": "runs the model twice to choose its experts",
+    "SHADOW": "runs a second network beside the model",
+    "LILY": "chooses its experts from the whole batch, so that one text's numbers would depend on the others",
+}
+_UNSERVED_OPTIONS = {
+    "is_prompt_learning": "adds virtual tokens",
+    "alora_invocation_tokens": "acts only after its invocation tokens (aLoRA)",
+    "sample_at_inference": "draws its weights anew for every pass",
+}
+
+
+def require_served(name: str, config: Any) -> None:
+    """The engine calls the network itself, on packed rows. Whatever peft does around that call would be lost."""
+    method = config.peft_type.value
+    reasons = [reason for option, reason in _UNSERVED_OPTIONS.items() if getattr(config, option, None)]
+    if reason := _UNSERVED_METHODS.get(method, next(iter(reasons), None)):
+        raise PragmaprobeError(
+            f"{name} ({method}) {reason}, which is not supported; use an adapter that only changes weights."
+        )
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A saved adapter, whose files are on this machine."""
+
+    name: str
+    config: Any
+    weights: Path | None
+    keys: list[str]
+
+    @classmethod
+    def read(cls, name: str, folder: Path) -> "Adapter":
+        from peft import PeftConfig
+
+        with explained(name, "adapter"):
+            config = PeftConfig.from_pretrained(str(folder))
+            require_served(f"The adapter {name}", config)
+            weights = file_of(name, "adapter_model.safetensors") or file_of(name, "adapter_model.bin")
+            keys = _keys(weights) if weights else []
+        if config.task_type not in (None, "CAUSAL_LM", "SEQ_2_SEQ_LM"):
+            raise PragmaprobeError(
+                f"{name} is an adapter for the task {getattr(config.task_type, 'value', config.task_type)}, trained "
+                "without the language-model head. Use one that was trained on AutoModelForCausalLM."
+            )
+        return cls(name, config, weights, keys)
+
+    @property
+    def base(self) -> str:
+        if not self.config.base_model_name_or_path:
+            raise PragmaprobeError(f"The {ADAPTER_CONFIG} of {self.name} names no base; write BASE+{self.name}.")
+        return self.config.base_model_name_or_path + (f"@{self.config.revision}" if self.config.revision else "")
+
+    def reshape(self, outline: PreTrainedModel) -> None:
+        """Give a network without weights the depth that the adapter will give the real one."""
+        if copies := getattr(self.config, "layer_replication", None):
+            from peft.tuners.tuners_utils import replicate_layers
+
+            with explained(self.name, "adapter"):
+                replicate_layers(outline, copies)
+
+    def lay_over(self, base: Model, tokens: int) -> Any:
+        """Change the base's network in place, and give peft's model of it. `tokens` counts the adapter's vocabulary."""
+        from peft import PeftModel
+
+        if self.weights is None:
+            raise PragmaprobeError(f"{self.name} has no adapter_model.safetensors; copy or download it again.")
+        network, wrapped = base.network, any("_orig_mod." in key or ".module." in key for key in self.keys)
+        # Some methods draw numbers as they load, and the same files must give the same model.
+        with torch.random.fork_rng([]), explained(self.name, "adapter"):
+            torch.default_generator.manual_seed(0)
+            if tokens > network.get_input_embeddings().weight.shape[0]:
+                network.resize_token_embeddings(tokens)
+            try:
+                return PeftModel.from_pretrained(
+                    network,
+                    str(self.weights.parent),
+                    key_mapping={WRAPPERS: ""} if wrapped else None,
+                    strict_adapter_check="error",
+                )
+            except (RuntimeError, KeyError, ValueError) as error:
+                if cause := _misfit(error):
+                    raise PragmaprobeError(
+                        f"The adapter {self.name} does not fit {base.name} as {type(network).__name__}: {cause}. It "
+                        "was trained on another model or class. Name its base as BASE+ADAPTER, or merge it with peft "
+                        "into the class that it was trained on, and save that."
+                    ) from error
+                raise
+
+
+def merge(adapted: Any, model: Model) -> bool:
+    """Add the adapter to the model's weights, and tell whether that kept its numbers. If not, the network is spoilt."""
+    before = trial_logits(model)
+    try:
+        _untie(model.network)
+        with warnings.catch_warnings(action="ignore"):
+            adapted.merge_and_unload()
+        after = trial_logits(model)
+    except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError):
+        return False
+    return bool((after - before).norm() <= _MERGING_ERROR * before.norm())
+
+
+def _untie(network: PreTrainedModel) -> None:
+    """An adapter on the head leaves a tied embedding as it is, and so must merging it."""
+    from peft.tuners.trainable_tokens import TrainableTokensLayer
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    owners = [module for module in network.modules() if module._parameters.get("weight") is not None]
+    uses = Counter(module.weight.data_ptr() for module in owners)
+    ends = {module.weight.data_ptr() for module in owners if isinstance(module, torch.nn.Embedding)}
+    for module in network.modules():
+        if isinstance(module, BaseTunerLayer) and not isinstance(module, TrainableTokensLayer):
+            layer = module.get_base_layer()
+            if layer in owners and uses[place := layer.weight.data_ptr()] > 1:
+                layer.weight = torch.nn.Parameter(layer.weight.detach().clone(), requires_grad=False)
+                if place in ends:
+                    network.config.tie_word_embeddings = False
+
+
+def _keys(weights: Path) -> list[str]:
+    if weights.suffix == ".bin":
+        return list(torch.load(weights, map_location="meta", weights_only=True))
+    with safe_open(weights, "pt") as file:
+        return list(file.keys())
+
+
+def _misfit(error: Exception) -> str | None:
+    text = str(error)
+    if found := re.search(r"unexpected adapter keys: \['(?:base_model\.model\.)?([^']+)", text):
+        return f"the model has no place for its {found[1]}"
+    if found := re.search(r"missing adapter keys: \['(?:base_model\.model\.)?([^']+)", text):
+        return f"it lacks {found[1]}"
+    if found := re.search(r"size mismatch for (?:base_model\.model\.)?([^:]+)", text):
+        return f"its {found[1]} has another shape"
+    if isinstance(error, KeyError):
+        return f"it lacks {error.args[0]}"
+    return first_line(error) if "not found in the base model" in text else None
