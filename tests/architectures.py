@@ -28,6 +28,8 @@ SHORT = ["Yes.", "No."]
 OPTIONS = [" Yes.", " No"]
 NEW_TOKENS = 4
 TOLERANCE = 5e-4
+WITHOUT_LAYER_0 = ("falcon_mamba", "mamba", "mamba2")
+"""Their hidden states start with the first block's output, and hold the last block's both before and after the norm."""
 RAW = {"prompt_format": "raw"}
 
 
@@ -101,15 +103,19 @@ class Trial:
         return tuple(self.tokenizer(text).input_ids)
 
     def capture(self):
+        streams_first = self.network.config.model_type.startswith("gemma3n")
         for texts in (LONG, SHORT):
             ours = pp.capture(self.model, texts, cache=False, **RAW).values
             for text, states in zip(texts, ours, strict=True):
                 reported = self._hidden_states(self.ids(text))
                 assert len(states) == len(reported), f"{len(states)} layers for {len(reported)}"
                 for layer, theirs in enumerate([*reported[:-1], self._last_block(self.ids(text))]):
-                    _same(states[layer], theirs[0, -1].flatten())
+                    _same(states[layer], theirs[..., -1, :].flatten() if streams_first else theirs[0, -1].flatten())
 
     def final_norm(self):
+        if self.model.anatomy.final_norm is None:
+            ids = self.ids(LONG[0])
+            assert torch.equal(self._hidden_states(ids)[-1], self._last_block(ids)), "it has a final norm"
         ours = pp.capture(self.model, LONG, layers=[self.model.depth], final_norm=True, cache=False, **RAW).values
         _same(ours[:, 0], [self._hidden_states(self.ids(text))[-1][0, -1].flatten() for text in LONG])
 
@@ -122,13 +128,7 @@ class Trial:
         for texts, limit in ((LONG, NEW_TOKENS), (SHORT, 2)):
             ours = pp.generate(self.model, texts, max_new_tokens=limit, **RAW)
             for text, reply in zip(texts, ours, strict=True):
-                ids = torch.tensor([self.ids(text)])
-                with _by_transformers():
-                    written = self.network.generate(
-                        ids, attention_mask=torch.ones_like(ids), max_new_tokens=limit, do_sample=False,
-                        eos_token_id=1, pad_token_id=1, forced_eos_token_id=None, begin_suppress_tokens=None,
-                    )  # fmt: skip
-                theirs = self.tokenizer.decode(written[0, ids.shape[1] :], skip_special_tokens=True)
+                theirs = self._written(text, limit)
                 assert reply.text == theirs, f"{reply.text!r} for {theirs!r}"
 
     def lens(self):
@@ -157,10 +157,9 @@ class Trial:
                 states[:, len(prompt) - 1 :] += 0.5 * torch.tensor(vectors[layer]).view(states.shape[2:])
                 return states
 
-            with self._changing(layer - 1, pushed), torch.no_grad():
+            with self._changing(layer - 1, pushed):
                 _same(ours, [self._logprob(prompt, option) for option in self.options])
-                best = self.network(torch.tensor([prompt]), use_cache=False).logits[0, -1].argmax()
-            assert reply.text == self.tokenizer.decode([best], skip_special_tokens=True), "another steered token"
+                assert reply.text == self._written(text, 1), "another steered token"
 
     def tune(self):
         """One step of DPO: its loss, the gradient's length, and the direction in which each weight moves."""
@@ -190,6 +189,15 @@ class Trial:
                 _same(_logprob(again, (5, 6), (7,)).item(), self._logprob((5, 6), (7,)))
             self.score(pp.load_model(folder, tokenizer=self.tokenizer, device="cpu"))
 
+    def _written(self, text, limit):
+        ids = torch.tensor([self.ids(text)])
+        with _by_transformers():
+            written = self.network.generate(
+                ids, attention_mask=torch.ones_like(ids), max_new_tokens=limit, do_sample=False,
+                eos_token_id=1, pad_token_id=1, forced_eos_token_id=None, begin_suppress_tokens=None,
+            )  # fmt: skip
+        return self.tokenizer.decode(written[0, ids.shape[1] :], skip_special_tokens=True)
+
     @torch.no_grad()
     def _logprob(self, prompt, answer):
         return _logprob(self.network, prompt, answer).item()
@@ -197,7 +205,10 @@ class Trial:
     @torch.no_grad()
     def _hidden_states(self, ids):
         with _by_transformers():
-            return list(self.network(torch.tensor([ids]), output_hidden_states=True, use_cache=False).hidden_states)
+            states = list(self.network(torch.tensor([ids]), output_hidden_states=True, use_cache=False).hidden_states)
+        if self.network.config.model_type in WITHOUT_LAYER_0:
+            return [self.network.get_input_embeddings()(torch.tensor([ids])), *states[:-2], states[-1]]
+        return states
 
     def _last_block(self, ids):
         """transformers reports the last layer only after the final norm."""

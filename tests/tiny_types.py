@@ -22,6 +22,7 @@ _NAMES_BY_SIZE = {
     48: """intermediate_size ffn_dim encoder_ffn_dim decoder_ffn_dim ffn_hidden_size intermediate_size_mlp dim_ff dff
         d_inner feed_forward_size dense_intermediate_size shared_intermediate_size""",
     32: """hidden_size d_model n_embd emb_dim embedding_dim embedding_size word_embed_proj_dim lru_width embed_dim
+        adapter_in_dim adapter_out_dim adapter_input_size downsample_hidden_size
         input_embedding_size output_embedding_size out_hidden_size pronunciation_embed_dim shape_embed_dim""",
     16: """moe_intermediate_size shared_expert_intermediate_size shared_experts_intermediate_size kv_lora_rank
         moe_shared_expert_intermediate_size expert_ffn_hidden_size q_lora_rank o_lora_rank index_head_dim
@@ -50,6 +51,9 @@ _GEMMA4 = {"global_head_dim": 16}
 _OWN = {
     "bamba": {"attn_layer_indices": [1, 3]},
     "blt": {"encoder_config": {"hidden_size_global": 32}, "decoder_config": {"hidden_size_global": 32}},
+    "cohere_compass_text": {
+        "rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}}
+    },
     "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
     "deepseek_v2": _EXPERTS,
     "dots1": _EXPERTS,

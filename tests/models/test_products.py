@@ -14,6 +14,8 @@ pytestmark = pytest.mark.skipif(
     tiny.DEVICE != "cpu" or not torch.backends.mkl.is_available(), reason="oneDNN stands in for MKL, on a CPU"
 )
 
+SUITS_THE_CPU = products._suits_the_cpu.__wrapped__
+
 
 @pytest.fixture(autouse=True)
 def rerouted(monkeypatch):
@@ -107,3 +109,10 @@ with fast_products(torch.device("cpu"), torch.float32):
 print((sizes[1] - sizes[0]) / 1e6)
 """
     assert float(subprocess.check_output([sys.executable, "-c", script])) < 30
+
+
+def test_a_torch_without_the_private_op_keeps_its_own_products(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD EPYC", "avx512_f": True})
+    assert SUITS_THE_CPU()
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    assert not SUITS_THE_CPU()

@@ -18,7 +18,10 @@ TESTED_FAMILIES = frozenset(
 _CAUSAL_OVER_IMAGES = ("idefics3", "llava")
 """Tested families whose language model takes an image's features as it takes any other tokens."""
 
-_FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm", "layer_norm")
+_FINAL_NORMS = (
+    *("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm", "layer_norm", "layernorm"),
+)
+_STREAMS_FIRST = ("gemma3n", "gemma3n_text")
 _HEAD_MIXER = re.compile(r"\w*(attn|attention)(\.\w+)?\.(o_proj|c_proj|out_proj|dense)")
 
 
@@ -50,6 +53,8 @@ def examine(network: PreTrainedModel) -> Anatomy:
     # Where layers differ in a setting, transformers gives it only for one layer at a time.
     layers = list(whole.per_layer_config) if getattr(whole, "is_heterogeneous", False) else [whole]
     config = layers[0]
+    if not hasattr(config, "num_hidden_layers"):
+        raise PragmaprobeError(f"{type(network).__name__} is not one stack of blocks; use another architecture.")
     blocks = _find_blocks(network, config.num_hidden_layers)
     parent = blocks.rpartition(".")[0]
     siblings = dict(network.get_submodule(parent).named_children())
@@ -72,6 +77,14 @@ def examine(network: PreTrainedModel) -> Anatomy:
         and config.model_type in TESTED_FAMILIES
         and config._attn_implementation in ("sdpa", "eager"),
     )
+
+
+def by_token(anatomy: Anatomy, hidden: torch.Tensor) -> torch.Tensor:
+    """A layer's states, one row for each token. Where a token has several residual streams, they lie side by side."""
+    if hidden.dim() < 4:
+        return hidden.flatten(0, -2)
+    streams = hidden.movedim(0, 2) if anatomy.family in _STREAMS_FIRST else hidden
+    return streams.flatten(2).flatten(0, 1)
 
 
 def head_mixer(block: torch.nn.Module) -> str | None:

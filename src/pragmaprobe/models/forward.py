@@ -12,9 +12,10 @@ from transformers import DynamicCache
 
 from pragmaprobe.caching import Arrays
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.anatomy import by_token
 from pragmaprobe.models.edits import Edit
 from pragmaprobe.models.head import float32_head
-from pragmaprobe.models.hooks import Places, editing, starting, watching
+from pragmaprobe.models.hooks import Places, editing, require_one_stream, starting, watching
 from pragmaprobe.models.layouts import Item, Layout, Trunk, tree_layout
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.tree import Ids
@@ -76,7 +77,7 @@ def forward(
     states: dict[int, torch.Tensor] = {}
 
     def read(layer: int, hidden: torch.Tensor) -> None:
-        states[layer] = span_means(hidden.flatten(0, -2)[read_at].float(), layout).to(model.device)
+        states[layer] = span_means(by_token(model.anatomy, hidden)[read_at].float(), layout).to(model.device)
         if not scoring and layer == max(layers):
             raise _AllRead
 
@@ -86,6 +87,10 @@ def forward(
         predicted, rows = _predicted(model, layout, model.network if network is None else network)
         answers = torch.tensor([token for item in items for token in item.answer], device=predicted.device)
         logprobs = answer_sums(items, predicted[rows, answers]).to(model.device)
+    if len({each.shape for each in states.values()}) > 1:
+        raise PragmaprobeError(
+            f"The layers of {model.name} to be read differ in width; read fewer layers at once, or leave final_norm off."
+        )
     return Output(logprobs, torch.stack([states[layer] for layer in layers], 1) if layers else torch.empty(0, 0, 0))
 
 
@@ -117,6 +122,7 @@ def states_at(model: Model, layout: Layout, layer: int, start: Start | None) -> 
     found = []
 
     def read(layer: int, hidden: torch.Tensor) -> None:
+        require_one_stream(model, hidden)
         found.append(hidden.flatten(0, -2).to(model.device))
         raise _AllRead
 

@@ -49,6 +49,7 @@ def watching(model: Model, layers: Sequence[int], visit: Visitor, *, final_norm:
 @contextmanager
 def editing(model: Model, edits: Sequence[tuple[Edit, Locator]]) -> Iterator[None]:
     def change(edit: Edit, locate: Locator, layer: int, hidden: torch.Tensor) -> None:
+        require_one_stream(model, hidden)
         places, offsets = locate(hidden.shape[1])
         cells = tuple(torch.as_tensor(part, device=hidden.device) for part in np.divmod(places, hidden.shape[1]))
         hidden[cells] = edit.apply(hidden[cells], torch.as_tensor(offsets))
@@ -81,6 +82,14 @@ def starting(model: Model, layer: int, states: torch.Tensor) -> Iterator[None]:
         for block, forward in zip(passed, own, strict=True):
             del vars(block)["forward"]
             vars(block).update({"forward": forward} if forward else {})
+
+
+def require_one_stream(model: Model, hidden: torch.Tensor) -> None:
+    if hidden.dim() > 3:
+        raise PragmaprobeError(
+            f"{model.name} has several residual streams for each token, and an edit or the logit lens needs one. "
+            "Capture, scoring and generation work."
+        )
 
 
 def has_foreign_hooks(model: Model) -> bool:
