@@ -38,3 +38,18 @@ def test_the_null_finds_the_planted_layer_and_no_other():
     design, states = crossed(table), planted.states(table, 5, [0, 0, 2, 0])
     found = null(states.swapaxes(0, 1), design, design.factors[1], permuted_cells(design, design.factors[1], 0))
     assert (found.p < 0.05).tolist() == [False, False, True, False]
+
+
+def test_repeating_rows_changes_no_p_value():
+    table = planted.labels(8)
+    states = planted.states(table, 5, [0, 1, 2])
+
+    def p(rows):
+        design = crossed(table.iloc[rows])
+        layers = (states[rows] - states[rows].mean(0)).swapaxes(0, 1)
+        return null(layers, design, design.factors[1], permuted_cells(design, design.factors[1], 0)).p
+
+    once = np.arange(len(table))
+    assert p(once)[0] > 0.05
+    assert p(once.repeat(5)) == pytest.approx(p(once))
+    assert p(once.repeat(np.where(table["intent"] == "request", 3, 1))) == pytest.approx(p(once))

@@ -61,6 +61,20 @@ def claim(gap: Curve, layers: Sequence[int]) -> Claim | None:
     return Claim(layers[crossing], layers[start] + 1, layers[stop], layers[later[0]] if len(later) else None)
 
 
+def advantage(gap: Curve, rival: Curve) -> Curve:
+    """The paired difference between a model's gap and a rival's. Where nothing varies, the rival has no lead."""
+    return gap - Curve(np.nan_to_num(rival.value), np.nan_to_num(rival.draws), rival.freedoms)
+
+
+def survives(low: Float[np.ndarray, "layer"], high: Float[np.ndarray, "layer"]) -> bool:
+    """Whether a crossover is more than a rival's, from the advantage's band at the layers where the claim has a lead.
+
+    The band must lie above zero at most of those layers, and below zero at none. The first of them has only just
+    cleared zero, so a rule that asked for all would be decided by noise.
+    """
+    return bool(np.mean(low > 0) > 0.5 and not np.any(high < 0))
+
+
 def _start_of_lead(curves: Float[np.ndarray, "curve layer"]) -> np.ndarray:
     """For each curve, the index from which it stays positive; its length if it does not end so."""
     return curves.shape[1] - np.cumprod(curves[:, ::-1] > 0, axis=1).sum(1)

@@ -73,6 +73,10 @@ class Design:
         centroids = members / members.sum(1, keepdims=True)
         return np.array([later - earlier for earlier, later in combinations(centroids, 2)])
 
+    def sizes_in_cells(self, unit: Codes) -> list[Int[np.ndarray, "unit"]]:
+        """For each cell, how many of its rows each of its groups, tasks or frames holds."""
+        return [np.unique(unit[self.cells == cell], return_counts=True)[1] for cell in range(len(self.cell_sizes))]
+
     def count_in_cells(self, unit: Codes) -> Int[np.ndarray, "cell"]:
         """How many different groups, tasks or frames each cell has."""
         return np.bincount(np.unique([self.cells, unit], axis=1)[0])
@@ -86,12 +90,17 @@ def nested(inner: Codes, outer: Codes) -> bool:
 def crossed(
     labels: Labels, factors: Sequence[str] = (), source: str = "The labels", most_rows: int | None = MOST_ROWS
 ) -> Design:
-    """Read a design from one column per factor, and the optional columns `group`, `task` and `frame`."""
+    """Read a design from one column per factor, and the optional columns `group`, `task` and `frame`.
+
+    `item` stands for `group` where there is no such column.
+    """
     try:
         table = pd.DataFrame(labels).rename(columns=lambda name: plain(str(name)))
     except ValueError as error:
         raise PragmaprobeError(f"{source} must be columns of equal length, in a dict or a DataFrame.") from error
     names = list(dict.fromkeys(map(plain, [factors] if isinstance(factors, str) else factors))) or _default(table)
+    if "group" not in table and "item" not in names:
+        table = table.rename(columns={"item": "group"})
     if not names or not set(names) <= set(table) or not table.columns.is_unique:
         raise PragmaprobeError(f"{source} need one column for each of {names or FACTORS}; they have {list(table)}.")
     if most_rows and len(table) > most_rows:
@@ -105,7 +114,7 @@ def crossed(
 
 
 def _default(table: pd.DataFrame) -> list[str]:
-    others = [name for name in table if name not in (*UNITS, "id", "text", "context")]
+    others = [name for name in table if name not in (*UNITS, "id", "item", "text", "context")]
     return list(FACTORS) if set(FACTORS) <= set(others) else others
 
 

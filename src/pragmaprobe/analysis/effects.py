@@ -1,17 +1,24 @@
 """The statistics of interventions. Each value is one held-out pair's, and pairs are independent."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 from scipy import stats
 
 from pragmaprobe.analysis.design import Design, Factor
-from pragmaprobe.analysis.intervals import Estimate, mean_interval
+from pragmaprobe.analysis.intervals import LEVEL, Estimate, mean_interval
 from pragmaprobe.analysis.probes import fit_probe
 from pragmaprobe.analysis.spaces import Layer
 
 ByPair = Float[np.ndarray, "pair"]
+ByTest = Float[np.ndarray, "test"]
 FOLDS = 5
+FEWEST_SHUFFLES = 19
+"""With fewer, no rank among them is as rare as 5%."""
+_TIE = 1 - 1e-9
+_NEGLIGIBLE = 1e-12
 _TRIES = 50
 
 
@@ -47,8 +54,14 @@ def mean_of(values: ByPair) -> Estimate:
 
 
 def share_of(parts: ByPair, wholes: ByPair) -> Estimate:
-    """The ratio of the means. No pair is divided by its own whole."""
-    return mean_of(linearised(parts, wholes))
+    """The ratio of the means, with Fieller's interval; none if the whole may be 0. No pair is divided by its own."""
+    part, whole = parts.mean(), wholes.mean()
+    noise = np.cov(parts, wholes) / len(parts) * stats.t.ppf((1 + LEVEL) / 2, len(parts) - 1) ** 2
+    square, cross = whole**2 - noise[1, 1], part * whole - noise[0, 1]
+    if square <= 0:
+        return Estimate(part / whole, np.nan, np.nan)
+    half = np.sqrt(max(cross**2 - square * (part**2 - noise[0, 0]), 0))
+    return Estimate(part / whole, (cross - half) / square, (cross + half) / square)
 
 
 def linearised(parts: ByPair, wholes: ByPair) -> ByPair:
@@ -63,21 +76,26 @@ def slopes(strengths: Float[np.ndarray, "strength"], changes: Float[np.ndarray, 
     return centred @ changes / (centred @ strengths)
 
 
-def beyond_shuffles(effects: ByPair, shuffled: Float[np.ndarray, "shuffle pair"]) -> float:
-    """The two-sided p-value of the mean effect, were it that of one more shuffle on other pairs.
+def beyond_shuffles(effects: Sequence[Float[np.ndarray, "role pair"]]) -> tuple[ByTest, ByTest]:
+    """Each test's two-sided p-value, alone and corrected for all the tests. Role 0 is true, and the rest are shuffles.
 
     Any direction moves all pairs somewhat alike, so an interval over pairs that excludes zero shows nothing by itself.
-    This takes the shuffles' effects to be normal. Where their tails are heavy, it is too small.
+    A p-value here is the true effect's rank among the shuffles', which holds for tails of any weight. The correction
+    is Westfall and Young's, the form of Holm's that uses the shuffles themselves.
     """
-    count, pairs = shuffled.shape
-    if pairs < 2:
-        return np.nan
-    excess = effects - shuffled.mean(0)
-    variances = np.array([excess.var(ddof=1) / pairs, shuffled.mean(1).var(ddof=1) * (1 + 1 / count)])
-    if not variances.any():
-        return float(not excess.any())
-    freedom = 1 / np.sum((variances / variances.sum()) ** 2 / [pairs - 1, count - 1])
-    return float(2 * stats.t.sf(abs(excess.mean()) / np.sqrt(variances.sum()), freedom))
+    sizes = np.array([_standardised(own) for own in effects])
+    order = np.argsort(-sizes[:, 0], kind="stable")
+    largest_left = np.maximum.accumulate(sizes[order[::-1]])[::-1]
+    corrected = np.empty(len(sizes))
+    corrected[order] = np.maximum.accumulate(np.mean(largest_left >= sizes[order, :1] * _TIE, axis=1))
+    return np.mean(sizes >= sizes[:, :1] * _TIE, axis=1), corrected
+
+
+def _standardised(effects: Float[np.ndarray, "role pair"]) -> Float[np.ndarray, "role"]:
+    """The size of each mean effect, over its noise from the pairs and from the choice of a direction."""
+    squares, noise = effects.mean(1) ** 2, effects.var(1, ddof=1) / effects.shape[1]
+    between = max(np.median(squares) / stats.chi2.median(1) - np.median(noise), 0)
+    return np.sqrt(squares / (noise + between + _NEGLIGIBLE))
 
 
 def probe_hits(layer: Layer, design: Design, factor: Factor, seed: int) -> Bool[np.ndarray, "item"]:

@@ -44,7 +44,7 @@ def mean_interval(
     a share of clusters at either bound that a sample of this size could have missed.
     """
     spread = jackknife(values, clusters)
-    if spread.count < 2:
+    if spread.count < 2 or np.isnan(spread.mean):
         return Estimate(spread.mean, np.nan, np.nan)
     below, above = _reaches(spread)
     low, high = spread.mean - below * spread.error, spread.mean + above * spread.error

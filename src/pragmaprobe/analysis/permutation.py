@@ -31,8 +31,8 @@ class Null:
 def permuted_cells(design: Design, factor: Factor, seed: int, count: int = RESAMPLES) -> Int[np.ndarray, "sample item"]:
     """Each row's cell: in the sample, and then in each permutation of the factor's labels.
 
-    Labels move within a group and the other factors' levels. Groups with one label throughout trade labels whole,
-    with groups that are alike in the other factors. So every cell keeps its size.
+    Labels move within a group and the other factors' levels, and a group's rows of one cell move together. Groups
+    with one label throughout trade labels whole, with groups that are alike in the other factors.
     """
     generator = np.random.default_rng([seed, 1])
     step = int(np.prod(design.shape[design.factors.index(factor) + 1 :]))
@@ -41,8 +41,9 @@ def permuted_cells(design: Design, factor: Factor, seed: int, count: int = RESAM
     uniform = (rows.groupby("group")["level"].transform("nunique") == 1).to_numpy()
     levels = np.empty((count, len(design)), dtype=np.int8)
     if not uniform.all():
-        mixed = rows[~uniform]
-        levels[:, ~uniform] = _shuffled(mixed["level"], mixed.groupby(["group", "others"]).ngroup(), generator, count)
+        blocks = rows[~uniform].drop_duplicates()
+        traded = _shuffled(blocks["level"], blocks.groupby(["group", "others"]).ngroup(), generator, count)
+        levels[:, ~uniform] = traded[:, rows[~uniform].groupby(list(rows), sort=False).ngroup()]
     if uniform.any():
         groups = rows[uniform].groupby("group")
         alike = groups["others"].agg(lambda cells: tuple(sorted(cells))).factorize()[0]
@@ -56,13 +57,17 @@ def null(layers: Iterable[Layer], design: Design, factor: Factor, cells: Int[np.
     The layers are centred.
     """
     contrasts = design.contrasts(factor) / design.cell_sizes
-    found = []
+    block_sizes = pd.crosstab(design.groups, design.cells).to_numpy()
+    # Rows that take another label take its weight in their group too, so that a group's own effect still cancels.
+    scales = np.where(block_sizes[design.groups] > 0, block_sizes[design.groups], np.nan)
+    scales = np.nan_to_num(scales / block_sizes[design.groups, design.cells, None], nan=1)
+    rows, found = np.arange(len(design)), []
     for layer in layers:
         # Only the rows' inner products matter, and a wide layer has fewer rows than dimensions.
         gram = layer @ layer.T if layer.shape[1] > len(layer) else None
         distances = np.zeros(len(cells))
         for contrast, own in product(contrasts, pieces(len(cells), len(layer) // 4)):
-            weights = contrast[cells[own]]
+            weights = (contrast * scales)[rows, cells[own]]
             left, right = (weights @ layer,) * 2 if gram is None else (weights @ gram, weights)
             distances[own] += np.sqrt(np.maximum(np.einsum("si,si->s", left, right), 0)) / len(contrasts)
         found.append(np.where(distances > _TIE * np.sqrt(variances(layer).sum()), distances, 0))

@@ -15,12 +15,13 @@ from scipy import sparse, stats
 
 from pragmaprobe.analysis.design import Codes, Design, nested
 from pragmaprobe.analysis.intervals import LEVEL
+from pragmaprobe.analysis.jackknife import calibration, effective_count
 from pragmaprobe.data.mapped import PIECE, pieces
 
 RESAMPLES = 1000
 """For one kind of unit. Crossed kinds get half as many each."""
 FEWEST = {"group": 3, "task": 5, "frame": 5}
-"""How many of a unit every cell needs for that unit to be resampled."""
+"""How many of a unit every cell needs for that unit to be resampled. Unequal ones count for fewer."""
 ROUNDING = 1e-9
 
 ByLayer = Float[np.ndarray, "layer"]
@@ -38,6 +39,9 @@ class Curve:
     def __sub__(self, other: "Curve") -> "Curve":
         """The paired difference of two curves from the same resamples."""
         return Curve(_difference(self.value, other.value), _difference(self.draws, other.draws), self.freedoms)
+
+    def __mul__(self, scale: np.ndarray) -> "Curve":
+        return Curve(self.value * scale, self.draws * scale, self.freedoms)
 
     def __truediv__(self, scale: ByLayer) -> "Curve":
         return Curve(ratio(self.value, scale), ratio(self.draws, scale), self.freedoms)
@@ -184,13 +188,15 @@ def resample(design: Design, seed: int = 0, count: int = RESAMPLES) -> Resamples
     generator = np.random.default_rng([seed, 0])
     sources, freedoms = [], []
     for codes in kinds:
-        counts = design.count_in_cells(codes)
-        peers = np.full(codes.max() + 1, codes.max() + 1)
+        sizes = design.sizes_in_cells(codes)
+        counts = np.array([effective_count(own) for own in sizes])
+        in_cells = np.array([calibration(own)[1] for own in sizes])
+        peers = np.full(codes.max() + 1, max(effective_count(np.bincount(codes)), counts.min()))
         if nested(codes, design.cells):
             peers[codes] = counts[design.cells]
-            freedoms.append(float(np.sum(1 / counts) ** 2 / np.sum(1 / (counts**2 * (counts - 1)))))
+            freedoms.append(float(np.sum(1 / counts) ** 2 / np.sum(1 / (counts**2 * in_cells))))
         else:
-            freedoms.append(float(counts.min() - 1))
+            freedoms.append(float(in_cells.min()))
         draws = np.empty((len(peers), count), dtype=np.float32)
         for own in (draws.T[piece] for piece in pieces(count, len(peers))):
             # With this shape, the variance of a weighted mean is the usual unbiased estimate, however few the units.
@@ -208,7 +214,12 @@ def resampled_units(design: Design) -> tuple[str, ...]:
 
 
 def has_enough(design: Design, unit: str) -> bool:
-    return unit in design.units and design.count_in_cells(design.units[unit]).min() >= FEWEST[unit]
+    return unit in design.units and round(fewest_in_a_cell(design, unit)) >= FEWEST[unit]
+
+
+def fewest_in_a_cell(design: Design, unit: str) -> float:
+    """The effective number of groups, tasks or frames in the cell that is worst off."""
+    return min(map(effective_count, design.sizes_in_cells(design.units[unit])))
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray | np.floating) -> np.ndarray:

@@ -27,4 +27,4 @@ def relative_shift(
     clusters: Shaped[np.ndarray, "item"],
 ) -> list[Estimate]:
     """Per layer, the mean of the items' shifts."""
-    return [mean_interval(shifts, clusters) for shifts in item_shifts(base, tuned).T]
+    return [mean_interval(shifts, clusters, bounds=(0, np.inf)) for shifts in item_shifts(base, tuned).T]

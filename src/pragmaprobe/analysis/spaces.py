@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy.linalg import eigh
 
 from pragmaprobe.analysis.resampling import ratio
+from pragmaprobe.analysis.rounding import varying
 from pragmaprobe.data.mapped import layer_of
 
 Space = Literal["pca", "full", "standardised"]
@@ -27,12 +28,6 @@ class Projection:
     plane_share: Float[np.ndarray, "layer 2"]
     widest_dimension: Float[np.ndarray, "layer"]
     widest_share: Float[np.ndarray, "layer"]
-
-
-def varying(layer: Layer) -> Bool[np.ndarray, "width"]:
-    """The dimensions that differ between rows by more than float32's rounding."""
-    low, high = layer.min(0), layer.max(0)
-    return high - low > 4 * np.finfo(np.float32).eps * np.maximum(-low, high)
 
 
 def centred(layer: Layer) -> Layer:

@@ -1,6 +1,6 @@
 """Figures of how tuned models differ from their base, for `compare` and for the arms of a sweep.
 
-Each table's `series` column labels its rows. Checkpoints that differ only in seed share a label.
+Each table's `series` column labels its rows. The checkpoints of one condition share a label.
 """
 
 from collections.abc import Mapping, Sequence
@@ -48,7 +48,7 @@ def change_exhibits(tables: Tables, palette: Palette, suffix: str = "") -> list[
         )
         exhibits.append(Exhibit(caption, _probes(changes, palette), f"probe-changes{suffix}"))
     if len(pooled := rows_of(tables, "conditions")):
-        caption = "Means over the checkpoints of a condition, with 95% intervals across their training seeds."
+        caption = "Means over the checkpoints of a condition, with 95% intervals across those checkpoints."
         exhibits.append(Exhibit(caption, _conditions(pooled, palette), f"conditions{suffix}"))
     return exhibits
 

@@ -16,9 +16,10 @@ _LIMITS = (
     "Shift, direction and transfer assume that the models descend from one set of weights. Two models of one "
     "architecture that were trained apart pass that check, and those measures mean nothing for them.",
     "Intervals cover the draw of the sentences, and a change is called reliable by a band over all layers. The bands "
-    "are not corrected for the number of checkpoints. Only a condition's interval covers training seeds.",
+    "are not corrected for the number of checkpoints. A condition's interval is across its checkpoints. It covers "
+    "the variation in training only if each comes from a run of its own, and steps of one run get none.",
     "The noise floor is the shift between two runs of the base that differ only in batching. A shift near it is "
-    "rounding: use --dtype float32.",
+    "rounding, and a layer that differs by no more than rounding has no change.",
 )
 _METHOD = "CKA follows Kornblith et al. (2019), with the unbiased HSIC of Song et al. (2012)."
 

@@ -73,6 +73,18 @@ def bands(leads: pd.DataFrame, factors: Sequence[str]) -> Figure:
     return finish(figure, ylabel=_gap_label(factors))
 
 
+def advantages(table: pd.DataFrame) -> Figure:
+    names = short_names(table["model"].unique())
+    palette = model_colours(names)
+    figure, axes = wrapped_panels(table["rival"].nunique(), sharey=True)
+    for axis, (rival, own) in zip(axes, table.groupby("rival", sort=False), strict=True):
+        for model, rows in own.groupby("model", sort=False):
+            curve(axis, rows, ["advantage", "band_low", "band_high"], palette[model], label=names[model])
+        level(axis, 0)
+        title(axis, f"Rival: {rival}")
+    return finish(figure, ylabel=f"Lead {MINUS} the rival's lead")
+
+
 def nulls(table: pd.DataFrame, factors: Sequence[str]) -> Figure:
     rows = where(headlines(table), space=HEADLINE_SPACE)
     names, palette = short_names(rows["model"].unique()), colours(factors)

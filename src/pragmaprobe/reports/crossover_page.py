@@ -147,14 +147,21 @@ def _claim(tables: Tables, names: Mapping[str, str], factors: Sequence[str]) -> 
         "Found": controls["detail"],
     }
     explained = (
-        "A claim survives a null if the factor exceeds it where it leads, and another model if that model has no "
-        "crossover. It fails the bag of words if words alone reliably beat chance, and otherwise survives only if they "
-        "reliably stay under halfway from chance to perfect. With no claim, there is nothing to survive."
+        "A crossover survives a null if the factor exceeds it where it leads. With no crossover, there is nothing to "
+        "survive."
     )
-    exhibits = [
-        Exhibit(caption, figures.headline(tables, factors), "crossover"),
-        Exhibit(explained, pd.DataFrame(table)),
-    ]
+    exhibits = [Exhibit(caption, figures.headline(tables, factors), "crossover")]
+    if "advantages" in tables:
+        caption = (
+            f"How much further {factors[1]} leads {factors[0]} in each model than in a rival: the sentences' word "
+            "counts, an untrained model, or the base. The 95% band is paired, and covers all layers at once."
+        )
+        exhibits.append(Exhibit(caption, figures.advantages(tables["advantages"]), "advantages"))
+        explained += (
+            f" It survives a rival if that band lies above zero at most of the layers where {factors[1]} leads, and "
+            "below zero at none of them."
+        )
+    exhibits.append(Exhibit(explained, pd.DataFrame(table)))
     return Section("Can a crossover be claimed?", exhibits)
 
 

@@ -52,7 +52,6 @@ def readings(depth: pd.DataFrame) -> Figure:
     for line, dataset in zip(axes, datasets, strict=True):
         for axis, metric in zip(line, metrics, strict=True):
             _points(axis, rows[(rows["dataset"] == dataset) & (rows["metric"] == metric)], ("value", "low", "high"))
-            axis.axhline(25 if metric == "pair_accuracy" else 50, color=GREY, linestyle=":", linewidth=1)
             axis.set(title=f"{READINGS[metric]}: {_short(dataset)}", xlabel="Arm")
         line[0].set(ylabel="Accuracy (%)")
     axes[0][0].set_ylim(bottom=0)

@@ -25,10 +25,8 @@ _CONDITION = ["model", "prompt_format", "dataset"]
 _LIMITS = (
     "Intervals are 95% intervals over held-out pairs; those of a cost are over eight model-written neutral texts. Only "
     "the rows marked reliable are corrected for their number.",
-    "An effect is reliable when its interval excludes zero and it outdoes the shuffled labels, by a t-test that counts "
-    "both the pairs and the spread of the shuffles, with Holm's correction within the method. With few shuffles that "
-    "test is weak, so finding no effect does not show that there is none. It also takes the shuffles' effects to be "
-    "normal, and can claim too much where they have heavy tails. Confirm a claim with more --shuffles.",
+    "An effect is reliable when its interval excludes zero and it stands out from those of shuffled labels, with a "
+    "correction for the number of tests in its method. Finding no effect does not show that there is none.",
     "Steering that works shows that the model can follow the direction, and not that it does so unedited. An edit "
     "with a large cost may only have damaged the model.",
     "Steering, erasure and ablation act from the prompt's last token on. Later blocks can read the context again, so a "
@@ -218,7 +216,10 @@ def _claims(tables: Tables, method: str, caption: str) -> Exhibit:
     table["Shuffled labels"] = [f"{row.shuffled_min:+.3f} to {row.shuffled_max:+.3f}" for row in rows.itertuples()]
     table["Form"] = intervals(rows, ends("form"), "+.3f")
     outdone = {"Outdoes form": rows["beats_form"].map({True: "yes", False: "no"})}
-    return Exhibit(caption, pd.DataFrame(table | verdict_columns(rows) | outdone))
+    verdicts = verdict_columns(rows)
+    if "verdict" in rows:
+        verdicts["Reliable"] = rows["verdict"].replace({"effect": "yes", "no effect shown": "no"}).tolist()
+    return Exhibit(caption, pd.DataFrame(table | verdicts | outdone))
 
 
 def _design(name: str, tables: Tables, record: Mapping[str, Any]) -> str:

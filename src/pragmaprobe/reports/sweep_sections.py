@@ -10,7 +10,7 @@ from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.page import Exhibit, Section
 from pragmaprobe.reports.sources import headed, model_line, provenance, settings_line, spelled_out
 from pragmaprobe.reports.style import colours
-from pragmaprobe.reports.views import Tables, arm_names, interval, intervals, verdict_columns, where
+from pragmaprobe.reports.views import Tables, arm_names, interval, intervals, rows_of, verdict_columns, where
 
 LIMITS = (
     "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds. Those "
@@ -67,11 +67,25 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
     if depth["metric"].isin(list(figures.READINGS)).any():
         caption = (
             "Accuracy where the literal and where the implied reading is right, and on both questions of a pair. A "
-            "model that learns only to avoid the other two kinds of option gains on all three. The dotted lines are "
-            "a coin toss between the two readings: only a pair score above its line shows a right use of context."
+            "model that learns only to avoid the other two kinds of option gains on all three."
         )
         exhibits.append(Exhibit(caption, figures.readings(depth), f"readings{suffix}"))
+    if len(tests := rows_of(tables, "pair_tests")):
+        exhibits.append(_pair_tests(tests))
     return exhibits
+
+
+def _pair_tests(tests: pd.DataFrame) -> Exhibit:
+    table = {"Model": tests["series"], "Test set": tests["dataset"], "Pairs": tests["pairs"]}
+    table["Both right"], table["Both wrong"] = (
+        intervals(tests, [name], ".4g") for name in ("both_right", "both_wrong")
+    )
+    caption = (
+        "Do the answers follow the context? The two questions of a pair differ only in their context, so a model that "
+        "ignores it never gets both right, and one that follows it at random gets both wrong just as often. The exact "
+        "test sets the two counts against each other, corrected for the number of rows."
+    )
+    return Exhibit(caption, pd.DataFrame(table | verdict_columns(tests)))
 
 
 def shift(tables: Tables, suffix: str) -> Exhibit:

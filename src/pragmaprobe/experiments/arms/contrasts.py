@@ -8,6 +8,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.intervals import ALPHA, holm, mean_interval, proportion_difference, sign_flip_p
 from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.data.pairs import KINDS
 from pragmaprobe.evaluation.multiple_choice import Metric, metrics
 from pragmaprobe.experiments.arms.records import UNTUNED
 
@@ -36,6 +37,27 @@ def contrasts(answers: pd.DataFrame, arms: pd.DataFrame, varied: str) -> pd.Data
     return table
 
 
+def context_tests(answers: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Test pairs with both questions right against pairs with both wrong. Counts are means over the seeds.
+
+    A pair shares its utterance, so a model that ignores the context gets neither. One whose answers move with the
+    context at random gets both equally often.
+    """
+    keys, rows = [*ARM, "dataset"], []
+    for values, own in answers.groupby(keys, sort=False):
+        sides = own[own["gold_type"].isin(KINDS)].drop_duplicates(["seed", "cluster", "gold_type"], keep=False)
+        pairs = sides.pivot(index=["cluster", "seed"], columns="gold_type", values="correct")
+        if len(pairs := pairs.reindex(columns=list(KINDS)).dropna()):
+            right, wrong = (side.prod(axis=1).groupby("cluster").mean() for side in (pairs, 1 - pairs))
+            counts = {"pairs": len(right), "both_right": right.sum(), "both_wrong": wrong.sum()}
+            p = sign_flip_p((right - wrong).to_numpy(), right.index.to_numpy())
+            rows.append(dict(zip(keys, values, strict=True)) | counts | {"p": p})
+    if not rows:
+        return {}
+    table = pd.DataFrame(rows).assign(p_holm=lambda table: holm(table["p"].tolist()))
+    return {"pair_tests": table.assign(reliable=table["p_holm"] < ALPHA)}
+
+
 def _rival(key: Mapping[str, Any], arms: pd.DataFrame, varied: str) -> str:
     if varied == "objective":
         return "sft"
@@ -59,5 +81,5 @@ def _contrast(first: BySeed, second: BySeed) -> dict[str, Any]:
     if len(shared) > 1:
         each = np.array([first[seed].values.mean() - second[seed].values.mean() for seed in first])
         across = mean_interval(each, np.arange(len(each)))
-        row |= {"seed_low": across.low, "seed_high": across.high}
+        row |= {"seed_low": max(across.low, -1), "seed_high": min(across.high, 1)}
     return row | {"p": sign_flip_p(scaled, clusters)}

@@ -1,14 +1,29 @@
-"""Say where an arm gives nearly every question the same answer, which can pass for a gain."""
+"""Say whether the arms' answers follow the context, or a habit that can pass for a gain."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
 from pragmaprobe.experiments.sentences import listed
-from pragmaprobe.reports.views import arm_names
+from pragmaprobe.reports.views import Tables, arm_names, labelled, rows_of
 
 SAME, RIGHT = 0.9, 0.8
 FEWEST_QUESTIONS = 20
+
+
+def context_sentences(tables: Tables) -> Iterator[str]:
+    tests = rows_of(tables, "pair_tests")
+    if tests.empty:
+        return
+    tests = labelled(tests).assign(arm=arm_names(tests, tables["arms"], "objective"))
+    for (series, dataset), own in tests.groupby(["series", "dataset"], sort=False):
+        place = f"{dataset} ({series})" if tests["series"].nunique() > 1 else dataset
+        users = own[own["reliable"] & (own["both_right"] > own["both_wrong"])]
+        counts = [f"{row.arm} ({row.both_right:.3g} against {row.both_wrong:.3g})" for row in users.itertuples()]
+        who = "no model is shown to use the context, as none gets"
+        if counts:
+            who = f"the answers follow the context in {listed(counts)}, with"
+        yield f"On {place}, {who} reliably more pairs both right than both wrong."
 
 
 def habits(answers: pd.DataFrame, arms: pd.DataFrame) -> Iterator[str]:

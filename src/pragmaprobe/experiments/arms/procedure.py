@@ -11,7 +11,7 @@ from pragmaprobe.experiments.arms.bases import load_base
 from pragmaprobe.experiments.arms.bench import Bench
 from pragmaprobe.experiments.arms.cautions import rising_loss, too_long
 from pragmaprobe.experiments.arms.design import Condition, Data, design, workload
-from pragmaprobe.experiments.arms.habits import habits
+from pragmaprobe.experiments.arms.habits import context_sentences, habits
 from pragmaprobe.experiments.arms.recipes import claim_recipes
 from pragmaprobe.experiments.arms.records import UNTUNED
 from pragmaprobe.experiments.arms.settings import SweepSettings
@@ -142,7 +142,8 @@ def in_full(finding: str, tables: Tables, run: RunFolder) -> str:
     if "verdicts" in tables:
         judged = judged_finding(tables)
         finding = f"{finding} {judged}" if tables["audit"]["passes"].all() else f"{judged} {finding}"
-    finding = " ".join([finding, *habits(tables["answers"], tables["arms"]), *tie_sentences(tables["answers"])])
+    answers = tables["answers"]
+    finding = " ".join([finding, *context_sentences(tables), *habits(answers, tables["arms"]), *tie_sentences(answers)])
     if twice := run.record.get("tuned_twice"):
         finding += f" Tuned again with other losses, so that their rows mix two models: {'; '.join(twice)}."
     arms = tables["arms"]

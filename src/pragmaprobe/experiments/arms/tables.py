@@ -10,7 +10,7 @@ from pragmaprobe.analysis.intervals import mean_interval, proportion_difference,
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.evaluation.multiple_choice import baselines, metrics
-from pragmaprobe.experiments.arms.contrasts import contrasts
+from pragmaprobe.experiments.arms.contrasts import context_tests, contrasts
 from pragmaprobe.experiments.arms.records import UNTUNED
 from pragmaprobe.experiments.stimulus_study.conditions import across_seeds
 from pragmaprobe.experiments.stimulus_study.parts import gathered, unpacked
@@ -48,7 +48,7 @@ def build_tables(parts: Sequence[Part], tests: Sequence[QuestionSet], varied: st
             for test in tests
             for name, accuracy in baselines(test).items()
         ),
-    }
+    } | context_tests(answers)
 
 
 def stimulus_tables(parts: Sequence[Part]) -> dict[str, pd.DataFrame]:

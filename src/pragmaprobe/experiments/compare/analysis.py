@@ -11,7 +11,11 @@ from pragmaprobe.experiments.result import Result, Tables, unsaved
 from pragmaprobe.experiments.sentences import moves
 from pragmaprobe.experiments.stimulus_study.arrays import Activations, given
 from pragmaprobe.experiments.stimulus_study.changes import all_changes, probe_notes
-from pragmaprobe.experiments.stimulus_study.conditions import across_seeds, condition_names
+from pragmaprobe.experiments.stimulus_study.conditions import (
+    across_seeds,
+    condition_names,
+    without_intervals_over_steps,
+)
 from pragmaprobe.experiments.stimulus_study.reading import Reading
 from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.views import HEADLINE_SPACE, first_seed, headlines, rows_of, short_names, where
@@ -59,7 +63,7 @@ def present(
         if "model" in table
     }
     if (pooled := across_seeds(named, ["condition", "prompt_format", "seed"])) is not None:
-        tables = tables | {"conditions": pooled}
+        tables = tables | {"conditions": without_intervals_over_steps(pooled, conditions)}
     finding = " ".join(_finding(first_seed(tables), base, [factor.name for factor in design.factors]))
     facts = {"base": base, "conditions": conditions, "notes": [*notes, *probe_notes(design)]}
     return tables, Draft("compare", finding, facts)
@@ -80,12 +84,13 @@ def _finding(tables: Tables, base: str, factors: Sequence[str]) -> Iterator[str]
         floors = rows_of(tables, "noise_floor", prompt_format=prompt_format)
         yield f"{opening} {', and '.join(_extremes(rows, floors)) or 'no defined CKA or shift'}."
         own = {"model": model, "prompt_format": prompt_format}
-        factor, lead = factors[:2][-1], " - ".join(factors[1::-1])
+        lead = " - ".join(factors[1::-1])
         measure = "relative" if len(factors) > 1 else "cross_validated"
         if len(found := rows_of(tables, "distance_changes", space=HEADLINE_SPACE, measure=measure, factor=lead, **own)):
             yield f"The {measure.replace('_', '-')} distance of {lead} ({HEADLINE_SPACE}) {moves(found)}."
-        if len(found := rows_of(tables, "probe_changes", factor=factor, **own)):
-            yield f"The probe for {factor} on unseen {found['split'].iloc[0]}s {moves(found)}."
+        for factor in reversed(factors):
+            if len(found := rows_of(tables, "probe_changes", factor=factor, **own)):
+                yield f"The probe for {factor} on unseen {found['split'].iloc[0]}s {moves(found)}."
 
 
 def _extremes(similarity: pd.DataFrame, floors: pd.DataFrame) -> Iterator[str]:

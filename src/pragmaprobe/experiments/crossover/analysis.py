@@ -8,10 +8,10 @@ from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.experiments.crossover.controls import controls, finding
 from pragmaprobe.experiments.crossover.measures import MOST_POINTS, measure, measure_baseline
+from pragmaprobe.experiments.crossover.rivals import with_advantages
 from pragmaprobe.experiments.result import Result, Tables, unsaved
 from pragmaprobe.experiments.stimulus_study.arrays import Activations, given
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.views import first_seed
 
 
 def crossover_from_states(
@@ -40,6 +40,7 @@ def present(
 ) -> tuple[Tables, Draft]:
     factors = [factor.name for factor in design.factors]
     if len(factors) > 1:
+        tables = with_advantages(tables, design)
         tables = tables | {"controls": controls(tables, factors)}
     if len(factors) > 2:
         notes = [*notes, f"The crossover is that of the first two factors, {factors[0]} and {factors[1]}."]
@@ -62,4 +63,4 @@ def present(
         "texts": texts and [texts[row - 1] for row in tables["points"]["row"].unique()],
         "notes": notes,
     }
-    return tables | {"stimuli": rows}, Draft("crossover", finding(first_seed(tables), factors), facts)
+    return tables | {"stimuli": rows}, Draft("crossover", finding(tables, factors), facts)

@@ -5,11 +5,22 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.analysis.crossing import survives
 from pragmaprobe.analysis.intervals import LEVEL
+from pragmaprobe.experiments.crossover.rivals import BASE
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import at_layers, listed
 from pragmaprobe.experiments.stimulus_study.reading import UNTRAINED, WORDS
-from pragmaprobe.reports.views import HEADLINE_SPACE, headlines, interval, last_layer, rows_of, short_names, where
+from pragmaprobe.reports.views import (
+    HEADLINE_SPACE,
+    first_seed,
+    headlines,
+    interval,
+    last_layer,
+    rows_of,
+    short_names,
+    where,
+)
 
 Control = tuple[str, str, bool | None, str]
 """Its kind, its name, whether the crossover survives it (None where it cannot tell), and what was found."""
@@ -23,20 +34,21 @@ def controls(tables: Tables, factors: Sequence[str]) -> pd.DataFrame:
         for _, headline in where(headlines(seeded["crossovers"]), space=HEADLINE_SPACE).iterrows():
             found = [*_views(seeded, headline), *_nulls(seeded, headline, factors), *_rivals(seeded, headline, factors)]
             rows += [
-                (headline["model"], seed, kind, name, survives if headline["claimed"] else None, detail)
-                for kind, name, survives, detail in found
+                (headline["model"], seed, kind, name, passed if headline["claimed"] else None, detail)
+                for kind, name, passed, detail in found
             ]
     table = pd.DataFrame(rows, columns=["model", "seed", "kind", "control", "survives", "detail"])
     return table.astype({"survives": "boolean"})
 
 
-def finding(tables: Tables, factors: Sequence[str]) -> str:
-    """`tables` hold one seed for each model."""
+def finding(every_seed: Tables, factors: Sequence[str]) -> str:
+    """It speaks of each model's lowest seed, and gives no verdict on which the run's seeds disagree."""
+    tables = first_seed(every_seed)
     names = short_names(tables["distances"]["model"])
     if len(factors) < 2:
         return "With one factor there is no crossover. " + " ".join(_one_factor(tables, names, factors[0]))
     sentences = [
-        _verdict(tables, headline, names[headline["model"]], factors)
+        _verdict(tables, headline, names[headline["model"]], factors, every_seed["controls"])
         for _, headline in where(headlines(tables["crossovers"]), space=HEADLINE_SPACE).iterrows()
     ]
     if "distance_changes" in tables:
@@ -53,7 +65,7 @@ def finding(tables: Tables, factors: Sequence[str]) -> str:
     return " ".join(sentences)
 
 
-def _verdict(tables: Tables, headline: pd.Series, name: str, factors: Sequence[str]) -> str:
+def _verdict(tables: Tables, headline: pd.Series, name: str, factors: Sequence[str], seeds: pd.DataFrame) -> str:
     view = f"({headline['prompt_format']}, {HEADLINE_SPACE})"
     views = where(tables["crossovers"], model=headline["model"]).drop(index=headline.name)
     layers = views.loc[views["claimed"], "layer"]
@@ -65,11 +77,14 @@ def _verdict(tables: Tables, headline: pd.Series, name: str, factors: Sequence[s
         return f"No crossover can be claimed for {name} {view}: {leaders}." + f" {elsewhere}." * (len(layers) > 0)
     own, clauses = where(tables["controls"], model=headline["model"]), [elsewhere]
     others = own[own["kind"] != "view"]
-    survives = others["survives"]
+    disputed = where(seeds, model=headline["model"]).groupby("control")["survives"].nunique() > 1
+    unsteady = others["control"].map(disputed)
+    passed = others["survives"].mask(unsteady)
     for words, rows in (
-        ("it survives {}", survives.fillna(False)),
-        ("it does not survive {}", ~survives.fillna(True)),
-        ("there is no verdict from {}", survives.isna()),
+        ("it survives {}", passed.fillna(False)),
+        ("it does not survive {}", ~passed.fillna(True)),
+        ("there is no verdict from {}", others["survives"].isna()),
+        ("the seeds disagree about {}", unsteady),
     ):
         clauses += [words.format(listed(others.loc[rows, "control"].tolist()))] if rows.any() else []
     return f"In {name} {view}, {factors[1]} overtakes {factors[0]} {_place(headline)}. {'; '.join(clauses)}."
@@ -105,35 +120,33 @@ def _nulls(tables: Tables, headline: pd.Series, factors: Sequence[str]) -> Itera
             yield "null", name, None, "skipped: too few labels can be swapped within the groups"
             continue
         beyond = rows.loc[rows["p"] < 1 - LEVEL, "layer"]
-        survives = None
+        passed = None
         if headline["claimed"]:
-            survives = (headline["low"] - 1 if side == "before" else headline["high"]) in set(beyond)
-        yield "null", name, survives, f"exceeded {at_layers(beyond)}"
+            passed = (headline["low"] - 1 if side == "before" else headline["high"]) in set(beyond)
+        yield "null", name, passed, f"exceeded {at_layers(beyond)}"
 
 
 def _rivals(tables: Tables, headline: pd.Series, factors: Sequence[str]) -> Iterator[Control]:
     """Causes other than this model's training: the words, the architecture, and pre-training."""
-    own = {"model": headline["model"], "prompt_format": headline["prompt_format"]}
-    name = f"the {WORDS}"
-    words = rows_of(tables, "baseline_probes", factor=factors[1], **own)
-    if len(words) and pd.notna((row := words.iloc[0])["low"]):
-        score = interval(100 * row[["accuracy", "low", "high"]], ".0f")
-        detail = f"reads {factors[1]} on unseen {row['split']}s at {score}%, where chance is {row['chance']:.0%}"
-        # A wide interval covers chance too, and must not pass for proof that words say nothing.
-        weak = row["high"] < (1 + row["chance"]) / 2
-        yield "baseline", name, False if row["low"] > row["chance"] else True if weak else None, detail
-    else:
-        yield "baseline", name, None, "skipped"
-
-    rivals = [(f"the {UNTRAINED} model", "baseline_", _view(headline))]
-    if len(rows_of(tables, "distance_changes", model=headline["model"])):
-        rivals.append(("the base model", "", _view(headline) | {"model": tables["crossovers"]["model"].iloc[0]}))
-    for name, prefix, view in rivals:
-        if len(rows := rows_of(tables, f"{prefix}crossovers", **view)):
-            leaders = _leaders(where(tables[f"{prefix}leads"], **view), factors)
-            yield "baseline", name, not rows.iloc[0]["claimed"], f"{_found(rows.iloc[0])}: {leaders}"
-        else:
+    names = {WORDS: f"the {WORDS}", UNTRAINED: f"the {UNTRAINED} model"}
+    if headline["model"] != tables["crossovers"]["model"].iloc[0]:
+        names[BASE] = "the base model"
+    leads = where(tables["leads"], **_view(headline))
+    leading = leads.loc[leads["band_low"] > 0, "layer"]
+    if headline["claimed"]:
+        leading = leading[leading >= headline["high"]]
+    for rival, name in names.items():
+        rows = rows_of(tables, "advantages", rival=rival, **headline[["model", "prompt_format"]])
+        if not len(rows):
             yield "baseline", name, None, "skipped: it was not measured in this view"
+        elif not len(rows := rows[rows["layer"].isin(leading)]):
+            yield "baseline", name, None, f"nothing to test, as {factors[1]} leads at no layer"
+        else:
+            larger, smaller = rows.loc[rows["band_low"] > 0, "layer"], rows.loc[rows["band_high"] < 0, "layer"]
+            detail = f"{factors[1]} leads {at_layers(leading)}; by more than in this rival {at_layers(larger)}"
+            if len(smaller):
+                detail += f", and by less {at_layers(smaller)}"
+            yield "baseline", name, survives(rows["band_low"].to_numpy(), rows["band_high"].to_numpy()), detail
 
 
 def _view(row: pd.Series) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The crossover study's tables for one reading."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import combinations
@@ -12,6 +13,7 @@ from pragmaprobe.analysis.crossing import claim, describe
 from pragmaprobe.analysis.geometry import coordinates
 from pragmaprobe.analysis.permutation import null, permuted_cells
 from pragmaprobe.analysis.probing import accuracy
+from pragmaprobe.analysis.resampling import Curve, Resamples
 from pragmaprobe.analysis.spaces import SPACES
 from pragmaprobe.analysis.splits import strictest
 from pragmaprobe.experiments.result import Tables
@@ -24,13 +26,25 @@ _LAYER_COLUMNS = ("layer", "low", "high", "reverts", "descriptive", "descriptive
 
 
 def measure(reading: Reading, base: Reading | None) -> Tables:
-    pieces = [piece for each in (_distances, _leads, _cells, _nulls, _projection) for piece in each(reading)]
+    pieces = [piece for each in (_distances, _leads, _gaps, _cells, _nulls, _projection) for piece in each(reading)]
     return stacked([*pieces, *distance_changes(reading, base), *caveats(reading, base)] if base else pieces)
 
 
 def measure_baseline(name: str, reading: Reading) -> Tables:
-    """A bag of words has no layers to cross over in. What matters of it is whether words give a factor away."""
-    return stacked([*_distances(reading), *(_word_probes if name == WORDS else _leads)(reading)])
+    """A bag of words has no layers to cross over in, but it has a gap, and a probe says what words give away."""
+    return stacked([*_distances(reading), *_gaps(reading), *(_word_probes if name == WORDS else _leads)(reading)])
+
+
+def unpacked_gap(rows: pd.DataFrame, resamples: Resamples) -> Curve:
+    return resamples.curve(np.array([np.frombuffer(b64decode(row), "<f4") for row in rows["samples"]], dtype=float).T)
+
+
+def _gaps(reading: Reading) -> Iterator[Piece]:
+    """The gap in every resample, kept so that a model can be paired with a rival that is measured at another time."""
+    if len(reading.design.factors) > 1:
+        gap = reading.geometries["standardised"].gap
+        samples = np.vstack([gap.value, *gap.draws]).astype("<f4")
+        yield "gaps", reading.by_layer({}, samples=[b64encode(layer.tobytes()).decode() for layer in samples.T])
 
 
 def _distances(reading: Reading) -> Iterator[Piece]:

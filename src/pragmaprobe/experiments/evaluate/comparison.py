@@ -11,9 +11,10 @@ from scipy import stats
 from pragmaprobe.evaluation.accuracy import contrast
 from pragmaprobe.evaluation.ties import counted, tie_sentences
 from pragmaprobe.experiments.behaviour.exams import corrected
+from pragmaprobe.experiments.behaviour.refusals import refusal_sentences
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
-from pragmaprobe.reports.views import labelled, lowest_seed, rows_of, where
+from pragmaprobe.reports.views import interval, labelled, lowest_seed, rows_of, where
 
 _SUBJECT = ["model", "prompt_format"]
 
@@ -36,6 +37,9 @@ def finding(all_tables: Tables) -> str:
         people = "" if pd.isna(levels["human"]) else f" and people score {levels['human']:.0%}"
         scores = [f"{name} scores {_scores(own)}" for name, own in rows.groupby("series", sort=False)]
         sentences.append(f"On {dataset}, where chance is {levels['chance']:.0%}{people}, {'; '.join(scores)}.")
+        if len(below := rows[rows["high"] < levels["chance"]]):
+            cases = listed([f"{row.series} by {row.method}" for row in below.itertuples()])
+            sentences.append(f"The whole interval lies below chance for {cases}: check the answer key and the replies.")
         if rows["seed"].nunique() > 1:
             sentences.append(
                 "These models were run with different seeds, and are ranked and tested only within a seed."
@@ -49,13 +53,16 @@ def finding(all_tables: Tables) -> str:
         f"In {count} of the {scored} scored answers of {model}, the question holds characters that its tokenizer lacks."
         for model, count, scored in counted(all_tables["answers"], "unknown")
     ]
-    return " ".join([*sentences, *tie_sentences(all_tables["answers"]), *lost])
+    return " ".join([*sentences, *refusal_sentences(all_tables), *tie_sentences(all_tables["answers"]), *lost])
 
 
 def _scores(rows: pd.DataFrame) -> str:
     if len(rows) == 1:
         row = rows.iloc[0]
-        text = f"{100 * row['accuracy']:.0f} [{100 * row['low']:.0f}, {100 * row['high']:.0f}]% by {row['method']}"
+        score = f"{row['accuracy']:.0%} (no interval, as all questions are in one group)"
+        if pd.notna(row["low"]):
+            score = interval(100 * row[["accuracy", "low", "high"]], ".0f") + "%"
+        text = f"{score} by {row['method']}"
     else:
         ends = rows.sort_values("accuracy", kind="stable").iloc[[0, -1]]
         text = "from " + " to ".join(f"{row.accuracy:.0%} ({row.method})" for row in ends.itertuples())

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from pragmaprobe.analysis.effects import beyond_shuffles, mean_of
-from pragmaprobe.analysis.intervals import LEVEL, Estimate, holm
+from pragmaprobe.analysis.effects import FEWEST_SHUFFLES, beyond_shuffles, mean_of
+from pragmaprobe.analysis.intervals import ALPHA, Estimate, mean_interval
 
 Row = dict[str, Any]
 Effects = Float[np.ndarray, "role pair"]
@@ -23,8 +23,7 @@ def ends(name: str, estimate: Estimate, *, main: bool = False) -> Row:
 
 
 def cost(divergences: Float[np.ndarray, "text"]) -> Row:
-    estimate = mean_of(divergences)
-    return ends("kl", Estimate(estimate.value, max(estimate.low, 0), estimate.high))
+    return ends("kl", mean_interval(divergences, np.arange(len(divergences)), bounds=(0, np.inf)))
 
 
 def claims(tested: Sequence[tuple[Row, Effects]]) -> pd.DataFrame:
@@ -32,15 +31,21 @@ def claims(tested: Sequence[tuple[Row, Effects]]) -> pd.DataFrame:
     rows = []
     for key, (intent, *shuffled, form) in tested:
         means = np.mean(shuffled, axis=1)
-        row = key | {"pairs": len(intent)} | ends("effect", mean_of(intent), main=True)
+        row = key | {"pairs": len(intent), "shuffles": len(means)} | ends("effect", mean_of(intent), main=True)
         row |= {"shuffled_mean": means.mean(), "shuffled_min": means.min(), "shuffled_max": means.max()}
         # Which way the form direction points means nothing, so sizes are compared.
         lead = mean_of(np.sign(intent.mean()) * intent - np.sign(form.mean()) * form)
-        row |= ends("form", mean_of(form)) | {"beats_form": lead.low > 0}
-        rank = (1 + np.sum(np.abs(means) >= abs(intent.mean()))) / (1 + len(means))
-        rows.append(row | {"p_rank": rank, "p": beyond_shuffles(intent, np.array(shuffled))})
-    table = pd.DataFrame(rows)
-    table["p_holm"] = holm(table["p"].fillna(1).tolist())
+        rows.append(row | ends("form", mean_of(form)) | {"beats_form": lead.low > 0 and lead.value > SMALLEST})
+    alone, corrected = beyond_shuffles([effects[:-1] for _, effects in tested])
+    table = pd.DataFrame(rows).assign(p_rank=alone, p=alone, p_holm=corrected)
     own = (table["low"] * table["high"] > 0) & (table["effect"].abs() > SMALLEST)
     outdoes = table["effect"] * (table["effect"] - table["shuffled_mean"]) > 0
-    return table.assign(reliable=own & outdoes & (table["p_holm"] < 1 - LEVEL))
+    return table.assign(reliable=own & outdoes & (table["p_holm"] <= ALPHA))
+
+
+def with_verdicts(claims: pd.DataFrame, shuffles: int) -> pd.DataFrame:
+    """Name each row's verdict. `shuffles` is the run's number, for stored rows that do not hold their own."""
+    counts = claims.reindex(columns=["shuffles"])["shuffles"].fillna(shuffles).astype(int)
+    reliable = claims["reliable"] & (claims["p_rank"] <= ALPHA)
+    verdicts = np.select([reliable, counts < FEWEST_SHUFFLES], ["effect", "inconclusive"], "no effect shown")
+    return claims.assign(shuffles=counts, reliable=reliable, verdict=verdicts)

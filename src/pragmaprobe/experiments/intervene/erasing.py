@@ -8,8 +8,10 @@ import pandas as pd
 from jaxtyping import Float
 
 from pragmaprobe.analysis.effects import mean_of, probe_hits
-from pragmaprobe.analysis.intervals import Estimate, proportion_interval
+from pragmaprobe.analysis.intervals import Estimate
 from pragmaprobe.analysis.probes import fit_probe
+from pragmaprobe.analysis.probing import accuracy
+from pragmaprobe.analysis.resampling import Resamples, resample
 from pragmaprobe.experiments.intervene.claims import claims, cost, ends
 from pragmaprobe.experiments.intervene.lab import Lab, Trial, part, separations
 from pragmaprobe.experiments.result import Tables
@@ -53,14 +55,13 @@ class _Check:
         train, test = self._train, self._test
         rows = self._training_states[:, layers[-1]].astype(float)
         probe = fit_probe("linear", rows, train.factor.codes, train.design.cells, 2)
-        # Unequal levels must not lift chance above a half.
-        weights = np.abs(test.contrast) * len(test.design) / 2
+        resamples = resample(test.design, self._seed)
         for states in self._states(trials, layers):
             hits = {
                 "probe": probe.scores(states).argmax(1) == test.factor.codes,
                 "new_probe": probe_hits(states, test.design, test.factor, self._seed),
             }
-            yield {name: _accuracy(own * weights, test.design.groups) for name, own in hits.items()}
+            yield {name: _accuracy(own, resamples) for name, own in hits.items()}
 
     def _states(self, trials: list[Trial], layers: range) -> Float[np.ndarray, "trial prompt width"]:
         prompts = self._test.prompts
@@ -72,7 +73,6 @@ class _Check:
         return self._walk.finish(items, Tap((layers[-1],))).states.reshape(len(trials) + 1, len(prompts), -1)
 
 
-def _accuracy(weighted_hits: np.ndarray, groups: np.ndarray) -> Estimate:
-    """The weights' rounding must not take a perfect score past 1."""
-    perfect = weighted_hits.all()
-    return proportion_interval(np.ones(len(groups)) if perfect else weighted_hits, groups)
+def _accuracy(hits: np.ndarray, resamples: Resamples) -> Estimate:
+    score = accuracy(hits[:, None].astype(float), resamples)
+    return Estimate(score.value[0], score.low[0], score.high[0])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from pragmaprobe.analysis.effects import FEWEST_SHUFFLES
 from pragmaprobe.experiments.sentences import at_layers, listed
 from pragmaprobe.reports.intervene_page import conditions
 from pragmaprobe.reports.views import Tables, interval, rows_of, where
@@ -32,6 +33,13 @@ def _sentences(name: str, tables: Tables, levels: Sequence[str]) -> list[str]:
         return [f"{lack}, so no edit of its states can show that it uses intent.", *closing]
     sentences = [f"{name} tells the two contexts apart, with {size}."]
     for source, claims in tables["claims"].groupby("source", sort=False) if "claims" in tables else ():
+        if (shuffles := claims["shuffles"].min()) < FEWEST_SHUFFLES:
+            sentences.append(
+                f"The tests of the direction from the {source} are inconclusive: they have {shuffles} shuffles of the "
+                f"labels, and a verdict needs {FEWEST_SHUFFLES}. Raise --shuffles in a new --out, or add groups."
+            )
+            sentences += _checks(rows_of(tables, "erasure", source=source, direction="intent"))
+            continue
         clauses = [_edit(*words, own) for method, words in _EDITS.items() if len(own := where(claims, method=method))]
         clauses += [_heads(own)] if len(own := where(claims, method="heads")) else []
         whose = (
@@ -45,12 +53,13 @@ def _sentences(name: str, tables: Tables, levels: Sequence[str]) -> list[str]:
         if len(matched := claims[claims["reliable"] & ~claims["beats_form"]]):
             places = [f"{method} {_at(own)}" for method, own in matched.groupby("method", sort=False)["layers"]]
             sentences.append(f"It did not reliably outdo the form direction under {'; '.join(places)}.")
-        if len(erased := rows_of(tables, "erasure", source=source, direction="intent")):
-            sentences += _checks(erased)
+        sentences += _checks(rows_of(tables, "erasure", source=source, direction="intent"))
     return sentences + closing
 
 
 def _checks(erased: pd.DataFrame) -> list[str]:
+    if erased.empty:
+        return []
     unread = erased["layers"][~(erased[["probe_before_low", "new_probe_before_low"]] > 0.5).any(axis=1)]
     # A range is read at its last layer alone.
     read_at = at_layers(int(name.rpartition("-")[2]) for name in unread)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from pragmaprobe.analysis.effects import shuffled_signs
 from pragmaprobe.caching import Store
 from pragmaprobe.data.pairs import Pair, drawn
 from pragmaprobe.experiments.intervene.materials import Materials
@@ -50,14 +51,16 @@ class Lab:
     @cached_property
     def roles(self) -> list[dict[str, Any]]:
         """The order of every list of directions, erasers or heads."""
-        shuffled = [{"direction": "shuffled", "shuffle": index + 1} for index in range(self.settings.shuffles)]
+        shuffled = [{"direction": "shuffled", "shuffle": index} for index in range(1, len(self.fits[0][1]))]
         return [{"direction": "intent", "shuffle": 0}, *shuffled, {"direction": "form", "shuffle": 0}]
 
     @cached_property
     def fits(self) -> list[tuple[Examples, list[Contrast]]]:
         intent, form = self.materials.training(self.source), self.materials.form
+        # A few groups allow fewer shuffles than are asked for, and the verdict is then inconclusive.
+        signs = shuffled_signs(intent.design, self.seed, self.settings.shuffles)
         return [
-            (intent, [intent.contrast, *intent.shuffled(self.seed, self.settings.shuffles)]),
+            (intent, [intent.contrast, *intent.contrast * signs]),
             (form, [form.contrast]),
         ]
 

@@ -78,7 +78,7 @@ def jobs_for(
         for examples in (*fitted, *map(materials.probed, settings.direction), materials.held_out, materials.form):
             refuse_long_items(subject.outline, [*examples.items, *neutral_items(prompter)])
         for examples in fitted:
-            examples.shuffled(seed, settings.shuffles)
+            examples.shuffled(seed, settings.shuffles if "shuffles" in settings.model_fields_set else 1)
         steps: list[tuple[dict[str, Any], Step]] = [({"method": "baseline"}, reading.baseline)]
         steps += [({"method": "lens"}, reading.lens)] * ("lens" in methods)
         for source, method in product(settings.direction, filter(_DIRECTED.__contains__, methods)):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pragmaprobe.experiments.behaviour.jobs import carry_out, finished_tables, workload
 from pragmaprobe.experiments.behaviour.participants import local
+from pragmaprobe.experiments.intervene.claims import with_verdicts
 from pragmaprobe.experiments.intervene.finding import finding
 from pragmaprobe.experiments.intervene.materials import load_pairs, load_sentences, read_depth_sweep
 from pragmaprobe.experiments.intervene.plan import jobs_for, methods_for
@@ -58,6 +59,8 @@ def intervene(
 
         tables = finished_tables(run)
         tables = {name: table if name == "claims" else table.drop(columns="method") for name, table in tables.items()}
+        if "claims" in tables:
+            tables["claims"] = with_verdicts(tables["claims"], settings.shuffles)
         tables |= {} if sweep is None else {"depth_sweep": sweep}
         run.note(seeds=sorted(tables["separation"]["seed"].unique().tolist()))
         sentence = with_left_out(finding(tables, sentences.facts["intent"]["levels"][-1]), run.record)

@@ -12,11 +12,11 @@ from pragmaprobe.analysis.splits import strictest
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.experiments.probe.measures import direct_acts, measure, split_notes, unpacked_hits
 from pragmaprobe.experiments.result import Result, Tables, unsaved
-from pragmaprobe.experiments.sentences import at_layers
+from pragmaprobe.experiments.sentences import at_layers, listed
 from pragmaprobe.experiments.stimulus_study.arrays import Activations, given
 from pragmaprobe.experiments.stimulus_study.reading import UNTRAINED, WORDS, change_columns
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.views import first_seed, headlines, interval, short_names, where
+from pragmaprobe.reports.views import first_seed, headlines, interval, rows_of, short_names, where
 
 _KEY = ["model", "prompt_format", "seed", "probe", "split", "factor"]
 
@@ -58,24 +58,40 @@ def _advantages(hits: pd.DataFrame, rivals: pd.DataFrame, design: Design) -> Ite
 
 def _finding(tables: Tables, design: Design) -> Iterator[str]:
     """It rests on the whole curve and on the last layer. The best layer would be chosen by the folds that score it."""
-    split = strictest(design)
-    factor = design.factors[min(1, len(design.factors) - 1)].name
-    view = {"probe": "linear", "split": split, "factor": factor}
     names = short_names(tables["probes"]["model"])
-    for (model, prompt_format), rows in where(headlines(tables["probes"]), **view).groupby(_KEY[:2], sort=False):
-        last = rows.iloc[-1]
-        own = {"model": model, "prompt_format": prompt_format, **view}
-        found = f"above chance {at_layers(rows.loc[rows['above_chance'], 'layer'])}"
+    shown = where(headlines(tables["probes"]), probe="linear", split=strictest(design))
+    for (model, prompt_format), own in shown.groupby(_KEY[:2], sort=False):
+        name = f"{names[model]} ({prompt_format})"
+        if "defined" in own and own["defined"].eq(False).all():
+            yield f"In {name}, the probes are undefined: up to rounding, every sentence has the same state."
+            continue
+        # With form and intent, the second is the one that the study is for.
+        for factor in sorted(own["factor"].unique(), key=lambda factor: factor != "intent"):
+            yield from _one_factor(tables, where(own, factor=factor), name)
+
+
+def _one_factor(tables: Tables, rows: pd.DataFrame, name: str) -> Iterator[str]:
+    last = rows.iloc[-1]
+    key = last[["model", "prompt_format", "probe", "split", "factor"]].to_dict()
+    found = f"above chance {at_layers(rows.loc[rows['above_chance'], 'layer'])}"
+    if np.isnan(last["low"]):
+        found = "with no interval to test it by"
+    score = f"it scores {interval(100 * last[['accuracy', 'low', 'high']], '.0f')}%"
+    if not last.get("defined", True):
+        score = "it is undefined, as every sentence has the same state"
+    task = f"{key['factor']} on unseen {key['split']}s"
+    yield f"In {name}, a linear probe reads {task} {found}; at the last layer {score}."
+    clauses, curves = [], {"the probe": rows}
+    for baseline, label in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
+        if len(lead := rows_of(tables, "advantages", baseline=baseline, **key).dropna()):
+            rival = curves[label] = where(tables["baseline_probes"], baseline=baseline, **key)
+            place = " at its last layer" if baseline == UNTRAINED else ""
+            ahead = at_layers(lead.loc[lead["band_low"] > 0, "layer"])
+            clauses.append(f"{label} ({rival['accuracy'].iloc[-1]:.0%}{place}) {ahead}")
+    if clauses:
+        yield f"It reliably beats {', and '.join(clauses)}."
+    if below := [label for label, own in curves.items() if (own["band_high"] < own["chance"]).any()]:
         yield (
-            f"In {names[model]} ({prompt_format}), a linear probe reads {factor} on unseen {split}s "
-            f"{'with no interval to test it by' if np.isnan(last['low']) else found}; at the last layer it scores "
-            f"{interval(100 * last[['accuracy', 'low', 'high']], '.0f')}%."
+            f"Accuracy is reliably below chance for {listed(below)}, so these scores cannot be trusted: rows that "
+            "belong together may lie in different groups. Check the column group."
         )
-        clauses = []
-        for baseline, name in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
-            if "advantages" in tables and len(lead := where(tables["advantages"], baseline=baseline, **own).dropna()):
-                rival = where(tables["baseline_probes"], baseline=baseline, **own)["accuracy"].iloc[-1]
-                place = " at its last layer" * (baseline == UNTRAINED)
-                clauses.append(f"{name} ({rival:.0%}{place}) {at_layers(lead.loc[lead['band_low'] > 0, 'layer'])}")
-        if clauses:
-            yield f"It reliably beats {', and '.join(clauses)}."

@@ -100,7 +100,8 @@ def _factor(reading: Reading, factor: Factor, fitted: Probes) -> Iterator[Piece]
             score = accuracy(hits, resamples)
             keys = {"probe": kind, "split": split, "factor": factor.name}
             columns = score_columns(score, "accuracy")
-            yield "probes", reading.by_layer(keys, **columns, chance=chance, above_chance=score.band_low > chance)
+            sides = {"above_chance": score.band_low > chance, "below_chance": score.band_high < chance}
+            yield "probes", reading.by_layer(keys, **columns, chance=chance, **sides, defined=reading.defined)
             if kind == "linear" and split == strictest(design):
                 # Kept so that a model can be paired with a baseline that is measured later.
                 digits = hits.T.astype(np.uint8) + ord("0")

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xxhash
 
-from pragmaprobe.analysis.design import Design, Labels, crossed
+from pragmaprobe.analysis.design import Design, Labels, crossed, nested
+from pragmaprobe.analysis.rounding import varying
 from pragmaprobe.analysis.words import bag_of_words
 from pragmaprobe.data.mapped import layers_of
 from pragmaprobe.data.states import States
@@ -78,6 +80,9 @@ def given(
             "seed": seed,
         }
         readings.append((key, _reading(str(name), each, design, seed, None if same_basis else name)))
+    if not stimuli:
+        design = _with_repeats_grouped(design, readings[0][1].values)
+        readings = [(key, replace(reading, design=design)) for key, reading in readings]
     every = [*named.values(), *([] if untrained is None else [untrained])]
     _require_alike(every, [reading for _, reading in readings], texts)
     baselines = {WORDS: Reading(bag_of_words(texts), (0,), design, seed, scale=False)} if texts else {}
@@ -98,12 +103,30 @@ def _labelled(labels: Labels | StimulusSet, factors: Sequence[str]) -> tuple[Des
         return design, None
     if columns["text"].isna().any():
         raise PragmaprobeError("The labels: 'text' is empty on some rows; fill it in, or drop the column.")
-    groups = design.groups.astype(str).tolist() if "group" in columns else [""] * len(design)
-    rows = enumerate(zip(columns["text"].astype(str), groups, strict=True), 1)
-    stimuli = StimulusSet("", (), tuple(Stimulus(str(row), text, (), group=group) for row, (text, group) in rows))
-    if "group" not in columns:
-        design = replace(design, units={**design.units, "group": pd.factorize(np.array(stimuli.groups))[0]})
-    return design, stimuli
+    given_groups = {"group", "item"} & set(columns) - {factor.name for factor in design.factors}
+    groups = design.groups.astype(str).tolist() if given_groups else [""] * len(design)
+    contexts = columns["context"].fillna("").astype(str) if "context" in columns else [""] * len(design)
+    rows = enumerate(zip(columns["text"].astype(str), contexts, groups, strict=True), 1)
+    whole = tuple(Stimulus(str(row), text, (), context, group) for row, (text, context, group) in rows)
+    found = StimulusSet("", (), whole).groups
+    # The column `text` is what the model read, so a context only helps to find the groups.
+    stimuli = StimulusSet("", (), tuple(replace(each, context="") for each in whole))
+    return _regrouped(design, np.array(found)), stimuli
+
+
+def _regrouped(design: Design, groups: np.ndarray) -> Design:
+    """Groups that did not change keep their numbers, and so their folds and resamples."""
+    codes = pd.factorize(groups)[0]
+    if nested(codes, design.groups) and nested(design.groups, codes):
+        return design
+    return replace(design, units={**design.units, "group": codes})
+
+
+def _with_repeats_grouped(design: Design, values: np.ndarray) -> Design:
+    """With neither groups nor texts to go by, rows that have the very same states are one item."""
+    if design.groups.max() + 1 < len(design) or not any(varying(layer).any() for layer in layers_of(values)):
+        return design
+    return _regrouped(design, np.array([xxhash.xxh3_128_hexdigest(row.tobytes()) for row in values]))
 
 
 def _reading(name: str, states: Activations, design: Design, seed: int, basis: object) -> Reading:

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.probing import accuracy, accuracy_change, scored
+from pragmaprobe.analysis.rounding import agree
 from pragmaprobe.analysis.shift import item_shifts
 from pragmaprobe.analysis.similarity import cka, direction_cosines
 from pragmaprobe.analysis.splits import obstacle, strictest
-from pragmaprobe.data.mapped import layer_of
+from pragmaprobe.data.mapped import layer_of, layers_of
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import stacked
 from pragmaprobe.experiments.stimulus_study.reading import Reading, change_columns
@@ -36,7 +37,7 @@ def intent_changes(tuned: Reading, base: Reading) -> Tables:
 
 def distance_changes(tuned: Reading, base: Reading) -> Iterator[Piece]:
     """Only the relative distance has no unit, so it alone can be compared between models of different kinds."""
-    paired = _paired_layers(tuned, base)
+    paired, moved = paired_layers(len(tuned.layers), len(base.layers)), _moved(tuned, base)
     names = [factor.name for factor in tuned.design.factors]
     measures = ["relative"] * (len(names) > 1) + ["distance", "cross_validated"] * _same_basis(tuned, base)
     for space, after in tuned.geometries.items():
@@ -53,7 +54,7 @@ def distance_changes(tuned: Reading, base: Reading) -> Iterator[Piece]:
                         base_layer=np.array(base.layers)[paired],
                         base_value=old.value[paired],
                         value=new.value,
-                        **change_columns(scored(new - old.at(paired))),
+                        **change_columns(scored((new - old.at(paired)) * moved)),
                     ),
                 )
 
@@ -80,7 +81,7 @@ def probe_notes(design: Design) -> list[str]:
 
 
 def _similarity(tuned: Reading, base: Reading) -> Iterator[Piece]:
-    paired = _paired_layers(tuned, base)
+    paired = paired_layers(len(tuned.layers), len(base.layers))
     layers = ((layer_of(base.values, old), layer_of(tuned.values, new)) for new, old in enumerate(paired))
     plain, scaled = zip(*((cka(*pair), cka(*pair, scale=True)) for pair in layers), strict=True)
     undefined = np.full(tuned.values.shape[:2], np.nan)
@@ -102,8 +103,10 @@ def _similarity(tuned: Reading, base: Reading) -> Iterator[Piece]:
 
 
 def _directions(tuned: Reading, base: Reading) -> Iterator[Piece]:
+    known = np.where(_moved(tuned, base), 1, np.nan)
     for factor in tuned.design.factors if _same_basis(tuned, base) else ():
-        for (start, end), curves in direction_cosines(base.values, tuned.values, factor, tuned.resamples).items():
+        for (start, end), cosines in direction_cosines(base.values, tuned.values, factor, tuned.resamples).items():
+            curves = cosines[0] * known, cosines[1]
             columns = {
                 name + suffix: np.clip(values, -1, 1)
                 for name, curve in zip(("shift_cosine", "direction_cosine"), curves, strict=True)
@@ -113,7 +116,7 @@ def _directions(tuned: Reading, base: Reading) -> Iterator[Piece]:
 
 
 def _probe_changes(tuned: Reading, base: Reading) -> Iterator[Piece]:
-    paired, resamples = _paired_layers(tuned, base), tuned.resamples
+    paired, resamples = paired_layers(len(tuned.layers), len(base.layers)), tuned.resamples
     for name, probes in base.probes.items():
         before, after = probes.hits(base.values)[:, paired], tuned.probes[name].hits(tuned.values)
         transfers: dict[str, object] = {}
@@ -141,6 +144,19 @@ def _same_basis(tuned: Reading, base: Reading) -> bool:
     return tuned.basis == base.basis and tuned.values.shape == base.values.shape
 
 
-def _paired_layers(tuned: Reading, base: Reading) -> Int[np.ndarray, "layer"]:
-    """For each layer, the index of the base's at the nearest relative depth. A last layer meets the last."""
-    return np.rint(np.linspace(len(base.layers) - 1, 0, len(tuned.layers))[::-1]).astype(int)
+def paired_layers(count: int, base_count: int) -> Int[np.ndarray, "layer"]:
+    """For each layer, the index of the base's at the nearest relative depth. A last layer meets the last.
+
+    No block has touched layer 0, so it meets only layer 0.
+    """
+    last = base_count - 1
+    paired = np.rint(np.linspace(last, 0, count)[::-1]).astype(int)
+    paired[1:] = np.clip(paired[1:], 1, last)
+    return paired
+
+
+def _moved(tuned: Reading, base: Reading) -> Bool[np.ndarray, "layer"]:
+    """The layers that differ from the base's by more than rounding."""
+    if not _same_basis(tuned, base):
+        return np.ones(len(tuned.layers), dtype=bool)
+    return np.array([not agree(*pair) for pair in zip(layers_of(base.values), layers_of(tuned.values), strict=True)])

@@ -1,7 +1,7 @@
-"""Pool the checkpoints that differ only in their training seed."""
+"""Pool the checkpoints of one condition, such as those that differ only in their training seed."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from fnmatch import fnmatchcase
 
@@ -14,6 +14,15 @@ from pragmaprobe.experiments.result import Tables
 from pragmaprobe.reports.views import HEADLINE_SPACE, where
 
 _SEED = re.compile(r"(seed[-_= ]?)\d+", re.IGNORECASE)
+_STEP = re.compile(r"(checkpoint|ckpt|step|epoch)[-_= ]?\d+", re.IGNORECASE)
+_SCALES = {
+    "cka": (-1, 1),
+    "shift": (0, np.inf),
+    "shift_cosine": (-1, 1),
+    "accuracy": (0, 1),
+    "accuracy_change": (-1, 1),
+    "transfer": (0, 1),
+}
 
 
 def condition_names(models: Iterable[str], patterns: Sequence[str]) -> dict[str, str]:
@@ -36,7 +45,7 @@ def condition_names(models: Iterable[str], patterns: Sequence[str]) -> dict[str,
 def across_seeds(tables: Tables, condition: Sequence[str]) -> pd.DataFrame | None:
     """Each measure's mean over a condition's checkpoints, with Student's interval; None if no condition has two.
 
-    The interval covers the variation between training runs, for these very sentences.
+    It covers the variation between the checkpoints, for these very sentences.
     """
     keys = [*condition, "measure", "factor", "layer"]
     values = pd.concat(_measures(tables)).dropna(subset="value").groupby(keys, sort=False)["value"]
@@ -45,7 +54,18 @@ def across_seeds(tables: Tables, condition: Sequence[str]) -> pd.DataFrame | Non
         for key, own in values
         if len(own) > 1
     ]
-    return pd.DataFrame(rows, columns=[*keys, "checkpoints", "mean", "low", "high"]) if rows else None
+    table = pd.DataFrame(rows, columns=[*keys, "checkpoints", "mean", "low", "high"])
+    for measure, scale in _SCALES.items():
+        own = table["measure"] == measure
+        table.loc[own, ["low", "high"]] = table.loc[own, ["low", "high"]].clip(*scale)
+    return table if rows else None
+
+
+def without_intervals_over_steps(pooled: pd.DataFrame, conditions: Mapping[str, str]) -> pd.DataFrame:
+    """Checkpoints whose names differ only in a step come from one run, so their spread supports no interval."""
+    runs = pd.DataFrame([(name, _STEP.sub("", model)) for model, name in conditions.items()], columns=["name", "run"])
+    dependent = pooled["condition"].isin(runs.loc[runs.duplicated(), "name"])
+    return pooled.assign(low=pooled["low"].mask(dependent), high=pooled["high"].mask(dependent))
 
 
 def _measures(tables: Tables) -> Iterator[pd.DataFrame]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.analysis.design import MOST_ROWS, Design, crossed, nested
-from pragmaprobe.analysis.resampling import FEWEST, has_enough, resampled_units
+from pragmaprobe.analysis.resampling import FEWEST, fewest_in_a_cell, has_enough, resampled_units
 from pragmaprobe.analysis.words import MOST_WORDS, most_words
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.stimuli import StimulusSet
@@ -47,6 +47,8 @@ def load_materials(options: StimulusOptions, limit: int | None, sample_seed: int
             "cell": design.cell_names,
             "available": everything.cell_sizes,
             "used": design.cell_sizes,
+            "groups_in_cell": design.count_in_cells(design.groups),
+            "groups": design.groups.max() + 1,
         }
     )
     return Materials(stimuli, design, counts, [*repeat_notes(stimuli), *design_notes(design)])
@@ -54,18 +56,18 @@ def load_materials(options: StimulusOptions, limit: int | None, sample_seed: int
 
 def design_notes(design: Design) -> list[str]:
     units = resampled_units(design)
+    counted = f"The {len(design):,} sentences form {design.groups.max() + 1:,} groups."
     if not units:
-        return [f"No intervals, and so no claims: each cell needs rows from at least {FEWEST['group']} groups."]
+        return [counted, f"No intervals, and so no claims: {_too_few(design, 'group')}."]
     resampled = f"Intervals resample whole {listed([f'{unit}s' for unit in units])}"
-    notes = [resampled + ("." if "group" in units else ", which keeps groups whole.")]
+    notes = [counted, resampled + ("." if "group" in units else ", which keeps groups whole.")]
     for unit in ("task", "frame"):
         if unit not in design.units:
             notes.append(f"Skipped: resampling {unit}s, as the stimuli have no {unit} column.")
         elif not has_enough(design, unit):
-            fewest = design.count_in_cells(design.units[unit]).min()
             notes.append(
-                f"Skipped: resampling {unit}s, as a cell has only {fewest} and needs "
-                f"{FEWEST[unit]}. The intervals hold for these very {unit}s, and not for others like them."
+                f"Skipped: resampling {unit}s, as {_too_few(design, unit)}. The intervals hold for these very "
+                f"{unit}s, and not for others like them."
             )
     if "task" in design.units and not nested(design.groups, design.units["task"]):
         notes.append(
@@ -77,6 +79,13 @@ def design_notes(design: Design) -> list[str]:
             "what wording gives away. Check it on a sample, with --limit."
         )
     return notes
+
+
+def _too_few(design: Design, unit: str) -> str:
+    need = f"each cell needs rows from at least {FEWEST[unit]} {unit}s"
+    if (fewest := design.count_in_cells(design.units[unit]).min()) < FEWEST[unit]:
+        return f"{need}, and one has only {fewest}"
+    return f"{need}, and the {unit}s are so unequal in size that they count for {fewest_in_a_cell(design, unit):.1f}"
 
 
 def repeat_notes(stimuli: StimulusSet) -> list[str]:

@@ -13,6 +13,7 @@ from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.geometry import Geometry, geometry
 from pragmaprobe.analysis.probing import Fitted, Score, fit_all
 from pragmaprobe.analysis.resampling import Resamples, resample
+from pragmaprobe.analysis.rounding import varying
 from pragmaprobe.analysis.spaces import SPACES, Layers, Projection, Space, project
 from pragmaprobe.analysis.splits import holding_out, strictest
 from pragmaprobe.data.mapped import layers_of
@@ -46,6 +47,11 @@ class Reading:
         for layer in layers_of(self.values):
             hasher.update(layer.data)
         return hasher.hexdigest()
+
+    @cached_property
+    def defined(self) -> list[bool]:
+        """For each layer, whether the rows differ by more than rounding."""
+        return [bool(varying(layer).any()) for layer in layers_of(self.values)]
 
     @cached_property
     def resamples(self) -> Resamples:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ from pragmaprobe.reports.sources import token_notes
 
 Measure = Callable[[Reading, Reading | None], Tables]
 """Measures a reading, given the base's in the same format and with the same seed, if there is one."""
+ANALYSIS = 2
+"""Raised whenever a measure is corrected. A part that holds an earlier number is measured again."""
 
 
 @dataclass
@@ -51,11 +54,11 @@ class Session:
             for prompt_format, seed in ((each, seed) for each in states for seed in seeds):
                 reading = subject.reading(prompt_format, states[prompt_format], self.plan.materials.design, seed)
                 key = _key(subject, prompt_format, seed)
-                if not self.run.has_part(key):
+                if not self._holds(key):
                     say(f"Measuring {subject.name}: {prompt_format}, seed {seed}.")
                     base = bases.get((prompt_format, seed))
                     tables = self._once([reading.content_hash, base and base.content_hash], measure, reading, base)
-                    self.run.save_part(key, {"tables": tables | packed(floors.get(prompt_format, {}))})
+                    self._save(key, tables | packed(floors.get(prompt_format, {})))
                 if is_base:
                     bases[prompt_format, seed] = reading
 
@@ -70,12 +73,12 @@ class Session:
         for (_, prompt_format), subjects in alike.items():
             for seed, baseline in ((seed, each) for seed in self.plan.settings.seed for each in (WORDS, UNTRAINED)):
                 keys = [_key(subject, prompt_format, seed) | {"baseline": baseline} for subject in subjects]
-                if not (keys := [key for key in keys if not self.run.has_part(key)]):
+                if not (keys := [key for key in keys if not self._holds(key)]):
                     continue
                 say(f"Measuring the {baseline} baseline of {subjects[0].name}: {prompt_format}, seed {seed}.")
                 tables = self._measure_baseline(measure, baseline, subjects[0], prompt_format, seed)
                 for key in keys:
-                    self.run.save_part(key, {"tables": tables})
+                    self._save(key, tables)
 
     def tables(self) -> Tables:
         """All that the folder holds, also from earlier commands."""
@@ -100,6 +103,11 @@ class Session:
                 notes.append(f"In the chat format, {name} uses the template of {lender}.")
             if not model["has_chat_template"] and name not in record.get("chat_prompts", {}):
                 notes.append(f"{name} has no chat template, and was not read in one. --chat-template NAME lends one.")
+        if outdated := {f"{key['model']} ({key['prompt_format']}, seed {key['seed']})" for key in self._outdated}:
+            notes.append(
+                f"Measured by an earlier pragmaprobe, without its corrections: {', '.join(sorted(outdated))}. Name "
+                "them in the command to measure them again."
+            )
         if len({model["dtype"] for model in record["models"].values()}) > 1:
             notes.append("The models ran in different dtypes, so rounding is part of the differences between them.")
         if len(record["seeds"]) > 1:
@@ -135,7 +143,19 @@ class Session:
         )
 
     def _lacks(self, subject: Subject, prompt_format: Format) -> bool:
-        return not all(self.run.has_part(_key(subject, prompt_format, seed)) for seed in self.plan.settings.seed)
+        return not all(self._holds(_key(subject, prompt_format, seed)) for seed in self.plan.settings.seed)
+
+    @cached_property
+    def _outdated(self) -> list[dict[str, Any]]:
+        return [part["key"] for part in self.run.parts() if part.get("analysis", 1) < ANALYSIS]
+
+    def _holds(self, key: Mapping[str, Any]) -> bool:
+        return self.run.has_part(key) and key not in self._outdated
+
+    def _save(self, key: Mapping[str, Any], tables: Mapping[str, Any]) -> None:
+        self.run.save_part(key, {"tables": tables, "analysis": ANALYSIS})
+        if key in self._outdated:
+            self._outdated.remove(key)
 
     def _read(
         self, subject: Subject, wanted: Sequence[Format], with_floor: bool

@@ -70,9 +70,8 @@ def _summary(depth: pd.DataFrame) -> pd.DataFrame:
         key = dict(zip(keys, values, strict=True))
         seeds = own["value"].to_numpy()[: 1 if key["layers"] == "base" else None]
         across = mean_interval(seeds, np.arange(len(seeds)))
-        rows.append(
-            key | {"seeds": len(seeds), "value": across.value, "seed_low": across.low, "seed_high": across.high}
-        )
+        low, high = np.clip([across.low, across.high], 0, np.inf if key["metric"] in ("rs", "lnrs") else 1)
+        rows.append(key | {"seeds": len(seeds), "value": across.value, "seed_low": low, "seed_high": high})
     return pd.DataFrame(rows)
 
 
