@@ -122,7 +122,7 @@ def test_the_notebook_runs(enter):
 
 
 def test_every_link_leads_somewhere():
-    for page in (*PAGES.values(), ROOT / "artifacts/README.md"):
+    for page in (*PAGES.values(), ROOT / "CHANGELOG.md", ROOT / "artifacts/README.md"):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name}: {file}"
