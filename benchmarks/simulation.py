@@ -20,6 +20,7 @@ LEAST_COVERAGE, MOST_FALSE = 92, 7
 STUDIES = {
     answers.question_run: (answers.DESIGNS, 5),
     answers.edit_run: (answers.DESIGNS, 5),
+    answers.audit_run: (answers.DESIGNS, 5),
     states.null_run: (states.DESIGNS, 5),
     states.shift_run: (states.DESIGNS, 5),
     states.probe_run: (states.DESIGNS, 1),

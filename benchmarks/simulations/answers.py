@@ -14,6 +14,7 @@ from pragmaprobe.analysis.intervals import (
     proportion_interval,
     sign_flip_p,
 )
+from pragmaprobe.analysis.judge_rule import LEAST_GAP, LEAST_WINS, audit_outcome
 from pragmaprobe.analysis.lnrs import length_factor, relative_score
 from pragmaprobe.experiments.intervene.claims import claims
 
@@ -105,4 +106,25 @@ def edit_run(kind: str, seed: int) -> Outcome:
         "finds: an edit's effect": claimed(0.5, 4)["reliable"].iloc[0],
         "covers: an edit's mean effect": covered(mean_of(parts), 0.6),
         "covers: a share of a gain": covered(share_of(parts, wholes), 0.4),
+    }
+
+
+def audit_run(kind: str, seed: int) -> Outcome:
+    """A judge's audit takes one question from each group, so only their number varies. Judges lie right on a bar."""
+    if kind not in ("equal groups", "few groups"):
+        return {}
+    generator = np.random.default_rng([seed, 700])
+    count = 12 if kind == "few groups" else 60
+
+    def outcome(wins: float, gap: float) -> str:
+        ahead = np.where(generator.random(count) < wins, gap / wins * generator.uniform(0.5, 1.5, count), 0)
+        gold = np.full(count, 10.0)
+        return audit_outcome(np.c_[2 + 10 * ahead, gold], np.c_[np.full(count, 2), gold]).outcome
+
+    at_bars = outcome(LEAST_WINS, 0.4), outcome(1, LEAST_GAP)
+    return {
+        "false: a pass or a failure, at the bar for wins": at_bars[0] != "inconclusive",
+        "false: a pass or a failure, at the bar for the gap": at_bars[1] != "inconclusive",
+        "finds: a good judge": outcome(0.98, 0.5) == "passed",
+        "finds: a judge at chance": outcome(0.5, 0.1) == "failed",
     }

@@ -18,8 +18,8 @@ from pragmaprobe.analysis.similarity import direction_cosines
 from pragmaprobe.analysis.spaces import Space, project
 from pragmaprobe.analysis.splits import holding_out, strictest
 
-LAYERS, WIDTH = 12, 64
-PLANTED = 6
+LAYERS, WIDTH = 8, 32
+PLANTED = 4
 """The first layer at which intent is the larger effect."""
 SPREADS = {"group": 0.7, "task": 0.4, "frame": 0.5}
 DESIGNS = {

@@ -6,15 +6,20 @@ from pragmaprobe.analysis.effects import beyond_shuffles, contrast, mean_of, sha
 from tests import mechanism
 
 
-def test_a_direction_like_the_shuffled_ones_is_claimed_at_most_5_percent_of_the_time():
+@pytest.mark.parametrize("factors", [0, 1, 2], ids=["noise from the pairs alone", "normal shuffles", "heavy tails"])
+def test_a_direction_like_the_shuffled_ones_is_claimed_at_the_nominal_rate(factors):
     generator = np.random.default_rng(0)
-    runs = generator.normal(size=(2000, 6, 1)) + 0.5 * generator.normal(size=(2000, 6, 16))
-    assert np.mean([mean_of(run[0]).low * mean_of(run[0]).high > 0 for run in runs]) > 0.7
-    assert 0.02 < np.mean([beyond_shuffles(run[0], run[1:]) < 0.05 for run in runs]) < 0.06
-    assert np.mean([beyond_shuffles(run[0] + 6, run[1:]) < 0.05 for run in runs]) > 0.9
-    heavy = generator.normal(size=(2, 2000, 6, 1)).prod(0) + 0.5 * generator.normal(size=(2000, 6, 16))
-    assert 0.05 < np.mean([beyond_shuffles(run[0], run[1:]) < 0.05 for run in heavy]) < 0.12
-    assert beyond_shuffles(np.zeros(4), np.zeros((3, 4))) == 1
+    runs = 0.5 * generator.normal(size=(1500, 21, 16))
+    if factors:
+        runs += generator.normal(size=(factors, 1500, 21, 1)).prod(0)
+        assert np.mean([mean_of(run[0]).low * mean_of(run[0]).high > 0 for run in runs[:200]]) > 0.4
+    assert 0.03 < np.mean([beyond_shuffles([run])[1] <= 0.05 for run in runs]) < 0.065
+    runs[:, 0] += 8
+    assert np.mean([beyond_shuffles([run])[1] <= 0.05 for run in runs[:200]]) > 0.9
+
+
+def test_effects_that_are_all_zero_are_no_evidence():
+    assert np.array_equal(beyond_shuffles([np.zeros((21, 4))]), [[1], [1]])
 
 
 def test_the_interval_of_a_share_covers_it():

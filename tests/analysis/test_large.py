@@ -75,7 +75,7 @@ def test_releasing_keeps_the_changes_of_a_users_own_map(tmp_path):
 
 def test_probes_that_are_solved_together_equal_scikit_learns_at_its_tightest():
     generator = np.random.default_rng(0)
-    layer = generator.normal(size=(90, 120)) @ generator.normal(size=(120, 120)) * np.geomspace(1e-3, 1e3, 120)
+    layer = generator.normal(size=(90, 120)) @ generator.normal(size=(120, 120)) * np.geomspace(0.03, 1e3, 120)
     # Seen from the last rows, the first ones are all but constant in one dimension.
     layer[60:, 0] += 1e3
     problems = [

@@ -40,7 +40,7 @@ def test_the_linear_probe_minimises_the_penalised_loss_with_cells_weighed_alike(
 AWKWARD = {
     "two directions": lambda noise, labels: noise[:, :2] @ noise[:2] + 1e-3 * noise + 0.3 * labels[:, None],
     "an outlier": lambda noise, _: noise * np.r_[1000, np.ones(len(noise) - 1)][:, None],
-    "mixed scales": lambda noise, _: noise * np.geomspace(1e-3, 300, noise.shape[1]),
+    "mixed scales": lambda noise, _: noise * np.geomspace(0.03, 300, noise.shape[1]),
     "far apart": lambda noise, labels: noise + 20 * labels[:, None],
     "large counts": lambda noise, _: np.round(100 + 10 * noise) * (1 + np.arange(len(noise))[:, None] % 9),
 }

@@ -1,33 +1,38 @@
-"""A small seeded cut of `benchmarks/simulation.py`."""
+"""A small seeded sample of `benchmarks/simulation.py`, whose limits are too tight for so few runs."""
 
 import pandas as pd
 import pytest
+from scipy.stats import binom
 from threadpoolctl import threadpool_limits
 
-from benchmarks.simulation import crossover_run, probe_run
+from benchmarks.simulation import percentages, wrong
+from benchmarks.simulations import answers, states
 
-RUNS = {"10 groups": 60, "tasks and frames": 20}
-pytestmark = pytest.mark.parametrize("design", RUNS)
+SAMPLES = [
+    *((answers.question_run, design, 60) for design in answers.DESIGNS),
+    (answers.edit_run, "heavy tails", 40),
+    (answers.audit_run, "equal groups", 100),
+    *(
+        (study, design, 30)
+        for study in (states.null_run, states.shift_run)
+        for design in ("unequal groups", "few groups")
+    ),
+    (states.probe_run, "repeated rows", 15),
+    (states.probe_run, "heavy tails", 15),
+    (states.crossover_run, "unequal groups", 12),
+]
 
 
-def shares(run, design, effect, **options):
+@pytest.mark.parametrize(("study", "design", "runs"), SAMPLES, ids=lambda value: getattr(value, "__name__", value))
+def test_intervals_cover_and_false_claims_are_rare(study, design, runs):
     with threadpool_limits(1):
-        return pd.DataFrame(run(design, effect, seed, **options) for seed in range(RUNS[design])).mean()
+        found = percentages(study, design, runs)
+    unlucky = 100 * binom.ppf(0.999, runs, 0.05) / runs
+    errors = pd.concat([100 - found.filter(regex="^covers"), found.filter(regex="^false")]).dropna()
+    assert len(errors) and errors[errors > unlucky + 1e-9].empty
+    assert found.filter(regex="^finds: a (planted|good)").gt(50).all()
 
 
-def test_a_planted_crossover_is_found_within_its_interval(design):
-    found = shares(crossover_run, design, "planted", spaces=["standardised"])
-    assert found["claimed around the planted layer, standardised"] >= 0.9
-    assert found["descriptive interval holds the planted layer"] >= 0.9
-
-
-@pytest.mark.parametrize("effect", ["none", "equal"])
-def test_no_crossover_is_claimed_where_the_descriptive_rule_fires_on_noise(design, effect):
-    found = shares(crossover_run, design, effect, spaces=["full", "standardised"])
-    assert max(found["claimed, standardised"], found["claimed, full"]) <= 0.05 < found["descriptive rule fires"]
-    assert found["interval covers the truth"] >= 0.9
-
-
-def test_probes_of_independent_labels_stay_at_chance(design):
-    found = shares(probe_run, design, "none", layers=3)
-    assert found.filter(like="above chance").max() <= 0.05 and found.filter(like="covers chance").min() >= 0.9
+def test_the_sweep_fails_on_a_narrow_interval_or_too_many_false_claims():
+    table = pd.DataFrame([[91, 92], [8, 7], [0, 100]], index=["covers: a", "false: b", "finds: c"])
+    assert wrong(table).to_numpy().tolist() == [[True, False], [True, False], [False, False]]

@@ -10,12 +10,15 @@ import torch
 from matplotlib.figure import Figure
 
 import pragmaprobe as pp
+from pragmaprobe.experiments.crossover.controls import finding
 from tests import pages, planted
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 LABELS = planted.labels(20)
 FALLING = [0, 6, 6, 1, 1]
+BLAND = [f"some words {'ab'[row // 4 % 2]} only{row}" for row in range(len(LABELS))]
+"""Texts that tell nothing of either factor."""
 
 
 def constant_first(values):
@@ -30,7 +33,7 @@ TUNED = constant_first(planted.states(LABELS, FALLING, [0, 1, 1, 6, 6]))
 @pytest.fixture(scope="module")
 def crossing():
     untrained = constant_first(planted.states(LABELS, [0] * 5, seed=1))
-    labels = LABELS.assign(text="the same words")
+    labels = LABELS.assign(text=BLAND)
     return pp.crossover_from_states({"base": BASE, "tuned": TUNED}, labels, untrained=untrained)
 
 
@@ -45,23 +48,46 @@ def test_a_planted_crossover_is_claimed_for_the_model_that_has_it(crossing):
 
 
 def test_a_crossover_that_words_an_untrained_model_and_the_base_share_survives_none_of_them():
-    labels = LABELS.assign(text="it is " + LABELS["intent"])
+    labels = LABELS.assign(text=LABELS["intent"] + " " + BLAND)
     result = pp.crossover_from_states({"base": TUNED, "tuned": TUNED}, labels, untrained=TUNED)
     assert result.tables["controls"].query("model == 'tuned' and kind == 'baseline'")["survives"].tolist() == [0, 0, 0]
     assert "does not survive the bag of words, the untrained model and the base model" in result.finding
 
 
-def test_words_that_may_well_give_intent_away_are_no_control_survived():
-    labels = planted.labels(6)
-    values = planted.states(labels, [20, 0], [0, 20])
-    result = pp.crossover_from_states(values, labels.assign(text="the same words"))
-    assert "there is no verdict from the bag of words and the untrained model" in result.finding
+def test_a_rival_with_intent_ahead_at_every_layer_has_no_crossover_and_is_still_not_survived():
+    ahead = planted.states(LABELS, 1, [6] * 5, seed=1)
+    result = pp.crossover_from_states({"base": ahead, "tuned": TUNED}, LABELS, untrained=ahead)
+    assert result.tables["crossovers"].groupby("model")["claimed"].any().to_dict() == {"base": False, "tuned": True}
+    assert "does not survive the untrained model and the base model" in result.finding
+    assert "there is no verdict from the bag of words" in result.finding
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_words_that_give_intent_away_but_put_form_far_ahead_veto_nothing(seed):
+    form = (LABELS["form"] == "declarative").map({True: "it is so", False: "does one know"})
+    intent = (LABELS["intent"] == "request").map({True: " please ", False: " "})
+    tables = pp.crossover_from_states(TUNED, LABELS.assign(text=form + intent + BLAND), seed=seed).tables
+    assert tables["baseline_probes"]["accuracy"].eq(1).all()
+    assert tables["controls"].query("control == 'the bag of words'")["survives"].tolist() == [True]
+
+
+def test_an_advantage_is_the_models_gap_less_the_rivals(crossing):
+    gaps = crossing.tables["leads"].query("space == 'standardised'").pivot(index="layer", columns="model", values="gap")
+    found = crossing.tables["advantages"].query("rival == 'base'")["advantage"]
+    np.testing.assert_allclose(found, gaps["tuned"] - gaps["base"], atol=1e-6)
+
+
+def test_a_verdict_on_which_seeds_disagree_is_not_given(crossing):
+    controls = crossing.tables["controls"]
+    other = controls.assign(seed=1, survives=controls["survives"] & (controls["control"] != "the bag of words"))
+    said = finding(crossing.tables | {"controls": pd.concat([controls, other])}, ["form", "intent"])
+    assert "the seeds disagree about the bag of words" in said and said.count("bag of words") == 1
 
 
 def test_the_finding_gives_the_layers_at_which_other_views_cross(crossing):
     assert "It has one in 2 of 2 other views, at layer 3;" in crossing.finding
     [base] = crossing.tables["controls"].query("control == 'the base model'")["detail"]
-    assert base == "no crossover can be claimed: form reliably leads at layers 1-2, and intent at no layer"
+    assert base == "intent leads at layers 3-4; by more than in this rival at layers 3-4"
 
 
 def test_a_null_that_can_move_few_labels_is_skipped_and_not_failed():
