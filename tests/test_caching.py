@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import pragmaprobe as pp
 from pragmaprobe import caching
 from pragmaprobe.cli import app
+from pragmaprobe.data import mapped
 from pragmaprobe.experiments.crossover import study
 from tests import pages, tiny
 
@@ -58,6 +59,20 @@ def test_code_that_changed_on_disk_after_its_import_caches_nothing(monkeypatch):
 def test_a_cache_that_cannot_be_written_costs_no_result(monkeypatch):
     monkeypatch.setattr(caching, "write_atomically", Mock(side_effect=PermissionError))
     assert caching.remembered("key", lambda: {"a": b"new"}) == {"a": b"new"}
+
+
+@pytest.mark.parametrize("use", ["batches", "large states", "downloads"])
+def test_every_use_of_a_cache_that_cannot_be_made_names_its_variable(use, tmp_path, monkeypatch):
+    # To root, no folder is read-only.
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PRAGMAPROBE_CACHE", str(tmp_path / "file/cache"))
+    monkeypatch.setattr("pooch.retrieve", Mock(side_effect=AssertionError))
+    with pytest.raises(pp.PragmaprobeError, match="set PRAGMAPROBE_CACHE"):
+        {
+            "batches": lambda: pp.capture(tiny.model(), ["Yes."]),
+            "large states": lambda: mapped.on_disk((2, 2)),
+            "downloads": lambda: pp.load_questions("social_iqa:dev"),
+        }[use]()
 
 
 def test_a_study_in_a_new_folder_measures_again_only_what_differs(tmp_path, monkeypatch):

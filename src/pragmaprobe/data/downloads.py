@@ -3,13 +3,14 @@
 import logging
 import os
 import tarfile
+import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.storage import cache_folder, write_atomically
+from pragmaprobe.errors import CannotWrite, PragmaprobeError
+from pragmaprobe.storage import cache_folder, write_atomically, writing
 
 TIMEOUT_SECONDS = 30
 
@@ -41,6 +42,8 @@ def locate(file: Published, data_dir: Path | str | None) -> Path:
     try:
         if not target.is_file():
             write_atomically(target, _fetch(file))
+    except CannotWrite:
+        raise
     except (OSError, *_BAD_FILE) as error:
         cause = "it differs from the published file" if isinstance(error, ValueError) else type(error).__name__
         place = folder / file.path if folder else f"FOLDER/{file.path}, and pass --data-dir FOLDER"
@@ -55,11 +58,16 @@ def _fetch(file: Published) -> bytes:
     import pooch
 
     pooch.get_logger().setLevel(logging.WARNING)
+    folder = cache_folder() / "downloads"
+    # pooch would report a folder that cannot be written as a download that failed.
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
     download = Path(
         pooch.retrieve(
             file.url,
             known_hash=file.sha256,
-            path=cache_folder() / "downloads",
+            path=folder,
             downloader=pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS, hooks={"response": _close_if_refused}),
         )
     )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from pragmaprobe.storage import cache_folder
+from pragmaprobe.storage import cache_folder, writing
 
 LARGEST_IN_MEMORY = 512 * 2**20
 PIECE = 2**22
@@ -23,8 +23,10 @@ def allocate(shape: tuple[int, ...]) -> np.ndarray:
 
 def on_disk(shape: tuple[int, ...]) -> np.memmap:
     # The system's temporary folder may itself be memory. The file goes when the array does.
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+    folder = cache_folder()
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with writing(folder), tempfile.TemporaryFile(dir=folder) as file:
         if hasattr(os, "posix_fallocate"):
             # Or else a full disk would kill the process at some later write, with no message.
             os.posix_fallocate(file.fileno(), 0, math.prod(shape) * 4)
