@@ -91,6 +91,42 @@ def test_an_edited_model_shares_no_states_replies_or_run_folder(edit, dtype, tmp
     claim(tmp_path / "run", fresh)
 
 
+STRENGTH = 0.0
+
+
+class Steered(torch.nn.Module):
+    """As in contrastive activation addition, it acts only past the prompt's start, where no short trial looks."""
+
+    def __init__(self, inner, offset):
+        super().__init__()
+        self.inner, self.vector, self.on = inner, torch.ones(32, device=tiny.DEVICE), True
+        self.shift = lambda states: states + offset + STRENGTH
+
+    def forward(self, states):
+        output = self.inner(states)
+        if self.on:
+            output[:, 9:] = self.shift(output[:, 9:] + self.vector)
+        return output
+
+
+@pytest.mark.parametrize("change", ["attribute", "switch", "closure", "global"])
+def test_what_a_users_code_reads_is_part_of_the_identity(change, tmp_path, monkeypatch):
+    model, offset = tiny.model(), torch.zeros(32, device=tiny.DEVICE)
+    steered = model.blocks[0].mlp = Steered(model.blocks[0].mlp, offset)
+    before = pp.capture(model, [TEXT]).values
+    for _ in range(2):
+        claim(tmp_path, model)
+    {
+        "attribute": steered.vector.neg_,
+        "switch": lambda: setattr(steered, "on", False),
+        "closure": lambda: offset.add_(1),
+        "global": lambda: monkeypatch.setitem(globals(), "STRENGTH", 1.0),
+    }[change]()
+    assert not np.array_equal(pp.capture(model, [TEXT]).values, before)
+    with pytest.raises(pp.PragmaprobeError, match="other code or settings"):
+        claim(tmp_path, model)
+
+
 def test_a_hook_on_every_module_stops_the_cache(cache_folder):
     with torch.nn.modules.module.register_module_forward_hook(lambda module, args, output: None):
         pp.capture(tiny.model(), [TEXT])

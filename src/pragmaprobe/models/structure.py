@@ -1,6 +1,7 @@
 """What a network is made of besides its tensors: its modules, their code and their numeric settings."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -10,9 +11,10 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
+from pragmaprobe.models.fingerprint import tensors_hash
 from pragmaprobe.storage import digest
 
-_LIBRARIES = {"torch", "transformers", "peft", "accelerate", "bitsandbytes"}
+_LIBRARIES = {"torch", "transformers", "peft", "accelerate", "bitsandbytes", "builtins"}
 _NO_EFFECT = ("dropout", "padding_idx", "cache")
 """In the names of settings that act only in training, or that a pass changes."""
 
@@ -34,6 +36,9 @@ def structure(network: torch.nn.Module) -> Structure:
         settings = {} if isinstance(module, PreTrainedModel) else _settings(module)
         functions = {key: value for key, value in settings.items() if callable(value)} | {"forward": _forward(module)}
         has_own_code |= not all(map(_is_library_code, functions.values()))
+        if any(map(_is_users_code, functions.values())):
+            # A wrapper that steers keeps its vector and its switch in plain attributes.
+            settings |= _plain({key: value for key, value in vars(module).items() if _is_setting(key)})
         parts.append((name, type(module).__name__, settings | {key: _code(each) for key, each in functions.items()}))
     return Structure(digest(parts), has_own_code)
 
@@ -48,10 +53,19 @@ def _settings(module: torch.nn.Module) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(module).items()
-        if not name.startswith("_")
-        and (_is_numeric(value) or callable(value))
-        and not any(word in name for word in _NO_EFFECT)
+        if _is_setting(name) and (_is_numeric(value) or callable(value))
     }
+
+
+def _is_setting(name: str) -> bool:
+    return not name.startswith("_") and name != "training" and not any(word in name for word in _NO_EFFECT)
+
+
+def _plain(values: Mapping[str, object]) -> dict[str, object]:
+    """The numbers, strings and tensors among these."""
+    tensors = {name: each for name, each in values.items() if isinstance(each, torch.Tensor) and not each.is_meta}
+    hashes = {name: tensors_hash([(name, each.to_dense())]) for name, each in tensors.items()}
+    return {name: each for name, each in values.items() if type(each) in (int, float, str, bool)} | hashes
 
 
 def _is_numeric(value: object) -> bool:
@@ -74,11 +88,20 @@ def _bare(function: Any) -> Any:
     return function
 
 
-def _is_library_code(function: Any) -> bool:
+def _package(function: Any) -> str:
     function = _bare(function)
     # `functools.wraps` copies a function's `__module__`, and not its globals.
     home = function.__globals__.get("__name__") if isinstance(function, FunctionType) else function.__class__.__module__
-    return str(home).partition(".")[0] in {*_LIBRARIES, "builtins"}
+    return str(home).partition(".")[0]
+
+
+def _is_library_code(function: Any) -> bool:
+    return _package(function) in _LIBRARIES
+
+
+def _is_users_code(function: Any) -> bool:
+    """A checkpoint's own code is not: its tensors follow from the configuration, and differ by dtype."""
+    return _package(function) not in {*_LIBRARIES, "transformers_modules"}
 
 
 def _code(function: Any) -> object:
@@ -92,7 +115,9 @@ def _code(function: Any) -> object:
             given.append(cell.cell_contents)
         except ValueError:
             continue
-    return [_instructions(bare.__code__), [value for value in given if type(value) in (int, float, str, bool)]]
+    read = {str(place): value for place, value in enumerate(given)}
+    read |= {name: bare.__globals__.get(name) for name in bare.__code__.co_names}
+    return [_instructions(bare.__code__), _plain(read) if _is_users_code(bare) else None]
 
 
 def _instructions(code: CodeType) -> list[object]:
