@@ -1,9 +1,10 @@
 """Compare pragmaprobe with peft on every peft method and every field of LoraConfig.
 
-    python benchmarks/adapters.py [--only TEXT] [--verbose]
+    python benchmarks/adapters.py [--only TEXT...] [--verbose]
 
 Each adapter gets random weights on a tiny Llama, with a tied and an untied head. In float32 and bfloat16, loaded and
-from its folder, it must give the scores and states of a plain pass through peft's own model, or be refused.
+from its folder, it must give the scores, states and greedy replies of plain passes through peft's own model. It may be
+refused only where peft fails too, or where its method is one that pragmaprobe says it does not support.
 """
 
 import argparse
@@ -24,6 +25,8 @@ import peft
 import torch
 import transformers
 from peft.tuners.lora import config as lora
+from peft.tuners.lora.astra import preprocess_astra
+from peft.tuners.lora.corda import preprocess_corda
 
 import pragmaprobe as pp
 
@@ -35,6 +38,7 @@ PROMPTS = ["It is cold in here.", "It is cold in here. Could you shut the window
 OPTIONS = [" Yes.", " No. She wants him to shut the window."]
 TOLERANCE = {torch.float32: 2e-4, torch.bfloat16: 0.04}
 """As a share of the length of all scores, and of each prompt's last state."""
+NEW_TOKENS = 3
 LEAST_EFFECT = 0.08
 """An adapter must move the scores or the states by this share, or ignoring it could pass for rounding."""
 
@@ -199,9 +203,9 @@ def _prepare(network: Any, config: Any) -> None:
             network(row[None])
 
     if start == "corda":
-        peft.tuners.lora.corda.preprocess_corda(network, config, run_model=read)
+        preprocess_corda(network, config, run_model=read)
     elif start == "astra":
-        peft.tuners.lora.astra.preprocess_astra(network, config, run_model=read)
+        preprocess_astra(network, config, run_model=read)
     elif start == "lora_ga":
         peft.preprocess_loraga(network, config, lambda: network(ids, labels=ids).loss.backward())
 
@@ -222,8 +226,22 @@ def by_peft(network: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.array(scores).reshape(1, -1), np.array([tiny.plain_states(network, ids)[-1, -1] for ids in prompts])
 
 
-def by_pragmaprobe(source: Any, dtype: torch.dtype) -> tuple[np.ndarray, np.ndarray]:
-    model = pp.load_model(source, device="cpu", dtype=dtype, tokenizer=WORDS)
+@torch.no_grad()
+def is_greedy(network: Any, prompt: list[int], reply: str, within: float) -> bool:
+    """Whether plain passes can write this reply, if tokens within rounding of the likeliest count as tied with it."""
+
+    def ends_as_reply(written: list[int]) -> bool:
+        if len(written) == NEW_TOKENS or written[-1:] == [WORDS.eos_token_id]:
+            return WORDS.decode(written, skip_special_tokens=True) == reply
+        logits = network(torch.tensor([prompt + written]), use_cache=False).logits[0, -1].float()
+        best = logits.topk(4)
+        tied = best.indices[best.values >= best.values[0] - within * (logits.max() - logits.min())]
+        return any(ends_as_reply([*written, token]) for token in tied.tolist())
+
+    return ends_as_reply([])
+
+
+def by_pragmaprobe(model: pp.Model) -> tuple[np.ndarray, np.ndarray]:
     scores = pp.score(model, PROMPTS, [OPTIONS] * len(PROMPTS), prompt_format="raw", cache=False)
     states = pp.capture(model, PROMPTS, prompt_format="raw", final_norm=True, cache=False).values[:, -1]
     return np.array(scores).reshape(1, -1), states
@@ -236,25 +254,42 @@ def _gap(found: np.ndarray, expected: np.ndarray) -> float:
 def judge(source: Any, reference: Any, base: str, dtype: torch.dtype) -> tuple[str, str]:
     """`reference` gives peft's model. Where peft itself fails, only a refusal is right."""
     try:
-        found = by_pragmaprobe(source, dtype)
+        model = pp.load_model(source, device="cpu", dtype=dtype, tokenizer=WORDS)
+        found = by_pragmaprobe(model)
+        replies = pp.generate(model, PROMPTS[:2], max_new_tokens=NEW_TOKENS, prompt_format="raw")
     except pp.PragmaprobeError as refusal:
         named = not isinstance(source, Path) or str(source) in str(refusal)
-        return "refused" if named else "wrong", str(refusal)
+        due = "which is not supported" in str(refusal) or _fails(reference)
+        return "refused" if named and due else "wrong", str(refusal)
     except Exception as error:
         return "wrong", f"a traceback: {error!r}"
     try:
-        expected = by_peft(reference())
+        network = reference()
+        expected = by_peft(network)
     except Exception as error:
         return "wrong", f"numbers where peft gives none: {error!r}"
-    if (gap := max(map(_gap, found, expected))) <= TOLERANCE[dtype]:
-        effect = max(map(_gap, expected, _without_adapter(base)))
-        return ("equal", "") if effect > LEAST_EFFECT else ("wrong", f"too weak an adapter to tell: {effect:.2g}")
-    return "wrong", f"off by {gap:.2g}"
+    if not (gap := np.max([*map(_gap, found, expected)])) <= TOLERANCE[dtype]:
+        return "wrong", f"off by {gap:.2g}"
+    for prompt, reply in zip(WORDS(PROMPTS[:2]).input_ids, replies, strict=True):
+        if not is_greedy(network, prompt, reply.text, TOLERANCE[dtype]):
+            return "wrong", f"another reply: {reply.text!r}"
+    effect = max(map(_gap, expected, _without_adapter(base)))
+    return ("equal", "") if effect > LEAST_EFFECT else ("wrong", f"too weak an adapter to tell: {effect:.2g}")
+
+
+def _fails(reference: Any) -> bool:
+    try:
+        by_peft(reference())
+    except Exception:
+        return True
+    return False
 
 
 def outcomes(case: Case, base: str, folder: Path) -> Iterator[Outcome]:
     saved = folder / "adapter"
     build(case, base, folder).save_pretrained(saved)
+    if "arrow_config" in case.options:
+        saved /= "arrow_router"
     for dtype in TOLERANCE:
         name = str(dtype).removeprefix("torch.")
 
@@ -281,13 +316,14 @@ def sweep(chosen: list[Case], folder: Path) -> Iterator[Outcome]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
+    parser.add_argument("--only", nargs="+", default=[""], help="run the cases whose name holds one of these texts")
     parser.add_argument("--verbose", action="store_true", help="print each refusal too")
     arguments = parser.parse_args()
     transformers.logging.disable_progress_bar()
+    chosen = [case for case in cases() if any(text in str(case) for text in arguments.only)]
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
-        for outcome in sweep([case for case in cases() if arguments.only in str(case)], Path(folder)):
+        for outcome in sweep(chosen, Path(folder)):
             counts[outcome.verdict] += 1
             if outcome.verdict == "wrong" or (arguments.verbose and outcome.verdict == "refused"):
                 print(f"{outcome.verdict}: {outcome.case} ({outcome.route}): {outcome.detail}", flush=True)

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import random
 import shutil
 from pathlib import Path
 
@@ -62,14 +61,41 @@ def plain(base, **options):
 
 
 @pytest.mark.skipif(tiny.DEVICE != "cpu", reason="the sweep runs on the CPU")
-def test_a_sample_of_the_sweep_is_never_wrong(tmp_path):
-    tied = [case for case in sweep.cases() if case.tied]
-    merging = [
-        case for case in tied if case.options.get("lora_bias") or case.options.get("target_modules") == sweep.ENDS
-    ]
-    outcomes = list(sweep.sweep([merging[0], merging[-1], *random.Random(0).sample(tied, 3)], tmp_path))
-    assert [each for each in outcomes if each.verdict == "wrong"] == []
-    assert [each.verdict for each in outcomes[:8]] == ["equal"] * 8
+@pytest.mark.parametrize(
+    "options",
+    [{"target_modules": sweep.ENDS}, {"lora_bias": True}, {"trainable_token_indices": {"lm_head": sweep.SPOKEN}}],
+    ids=lambda options: next(iter(options)),
+)
+def test_an_adapter_that_is_hard_to_merge_gives_pefts_numbers_by_every_route(options, tmp_path):
+    case = sweep.Case("LORA", sweep.SMALL | options, tied=True)
+    assert [(each.verdict, each.detail) for each in sweep.sweep([case], tmp_path)] == [("equal", "")] * 4
+
+
+@pytest.mark.parametrize("start", ["corda", "lora_ga"])
+def test_a_folder_that_lacks_the_change_to_its_base_is_refused(base, tmp_path, start):
+    save_lora(plain(base), tmp_path / "adapter")
+    path = tmp_path / "adapter/adapter_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"init_lora_weights": start}))
+    with pytest.raises(pp.PragmaprobeError, match=f"adapter needs a change that {start} made to its base"):
+        pp.load_model(path.parent)
+
+
+def test_a_folder_of_named_adapters_or_with_an_adapter_inside_a_checkpoint_says_so(base, tmp_path):
+    adapted = peft.get_peft_model(plain(base), peft.LoraConfig(target_modules=["v_proj"]), adapter_name="irony")
+    adapted.save_pretrained(tmp_path / "named")
+    with pytest.raises(pp.PragmaprobeError, match=r"such as .*irony"):
+        pp.load_model(tmp_path / "named")
+    adapted.get_base_model().save_pretrained(tmp_path / "inner")
+    with pytest.raises(pp.PragmaprobeError, match="with an adapter's layers inside it"):
+        pp.load_model(tmp_path / "inner")
+
+
+def test_a_model_whose_tuned_weights_would_not_be_saved_is_refused_before_tuning(base, tmp_path):
+    network = plain(base)
+    network.add_adapter(peft.LoraConfig(target_modules=["v_proj"]))
+    with pytest.raises(pp.PragmaprobeError, match="could not be saved"):
+        pp.tune(network, limit=4, out=tmp_path / "run", **tiny.EXACT)
+    assert not list((tmp_path / "run").glob("parts/*"))
 
 
 def test_an_adapter_that_acts_around_the_network_is_refused(base, tmp_path):

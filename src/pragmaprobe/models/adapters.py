@@ -32,6 +32,8 @@ _UNSERVED_OPTIONS = {
     "alora_invocation_tokens": "acts only after its invocation tokens (aLoRA)",
     "sample_at_inference": "draws its weights anew for every pass",
 }
+_STARTED_FROM_DATA = ("corda", "astra", "lora_ga")
+"""From such a folder peft fails or, for LoRA-GA, gives another model than the one that was trained."""
 
 
 def require_served(name: str, config: Any) -> None:
@@ -41,6 +43,20 @@ def require_served(name: str, config: Any) -> None:
     if reason := _UNSERVED_METHODS.get(method, next(iter(reasons), None)):
         raise PragmaprobeError(
             f"{name} ({method}) {reason}, which is not supported; use an adapter that only changes weights."
+        )
+
+
+def _require_whole(name: str, config: Any) -> None:
+    """Some adapters work in memory, and their folder lacks a part of them."""
+    if getattr(config, "arrow_config", None):
+        raise PragmaprobeError(
+            f"{name} is an Arrow router, which peft cannot load from a folder. Build it from its experts with "
+            "peft.create_arrow_model, and pass that model."
+        )
+    if (start := getattr(config, "init_lora_weights", None)) in _STARTED_FROM_DATA:
+        raise PragmaprobeError(
+            f"{name} needs a change that {start} made to its base and did not save, which is not supported. "
+            "Pass the loaded model, or save it with peft's path_initial_model_for_weight_conversion."
         )
 
 
@@ -62,6 +78,7 @@ class Adapter:
             require_served(f"The adapter {name}", config)
             weights = file_of(name, "adapter_model.safetensors") or file_of(name, "adapter_model.bin")
             keys = _keys(weights) if weights else []
+        _require_whole(name, config)
         if config.task_type not in (None, "CAUSAL_LM", "SEQ_2_SEQ_LM"):
             raise PragmaprobeError(
                 f"{name} is an adapter for the task {getattr(config.task_type, 'value', config.task_type)}, trained "
@@ -127,14 +144,13 @@ def merge(adapted: Any, model: Model) -> bool:
 
 def _untie(network: PreTrainedModel) -> None:
     """An adapter on the head leaves a tied embedding as it is, and so must merging it."""
-    from peft.tuners.trainable_tokens import TrainableTokensLayer
     from peft.tuners.tuners_utils import BaseTunerLayer
 
     owners = [module for module in network.modules() if module._parameters.get("weight") is not None]
     uses = Counter(module.weight.data_ptr() for module in owners)
     ends = {module.weight.data_ptr() for module in owners if isinstance(module, torch.nn.Embedding)}
     for module in network.modules():
-        if isinstance(module, BaseTunerLayer) and not isinstance(module, TrainableTokensLayer):
+        if isinstance(module, BaseTunerLayer):
             layer = module.get_base_layer()
             if layer in owners and uses[place := layer.weight.data_ptr()] > 1:
                 layer.weight = torch.nn.Parameter(layer.weight.detach().clone(), requires_grad=False)

@@ -15,7 +15,7 @@ from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.anatomy import examine
 from pragmaprobe.models.damage import explained, require_intact
 from pragmaprobe.models.placement import Placement
-from pragmaprobe.models.sources import split_revision
+from pragmaprobe.models.sources import ADAPTER_CONFIG, split_revision
 
 WRAPPERS = r"^(?:module\.|_orig_mod\.)+|_orig_mod\."
 """What DataParallel and torch.compile add to the names of weights."""
@@ -59,6 +59,11 @@ def read_weights(kind: Any, name: str, trust: bool, **options: Any) -> PreTraine
             f"{name} holds {key} in the shape {list(stored)}, and its config.json asks for {list(expected)}. "
             "Put the config.json that belongs to these weights there."
         )
+    if report["missing_keys"] and any(".base_layer." in key for key in report["unexpected_keys"]):
+        raise PragmaprobeError(
+            f"{name} was saved with an adapter's layers inside it, and without that adapter's settings. Save peft's "
+            "own model with save_pretrained, or call merge_and_unload first."
+        )
     if report["missing_keys"]:
         raise PragmaprobeError(
             f"{name} lacks weights that the model needs, such as {min(report['missing_keys'])}, "
@@ -89,6 +94,12 @@ def _require_checkpoint(folder: Path) -> None:
     if folder.is_file():
         raise PragmaprobeError(f"{folder} is a file; name the folder that holds it and its config.json.")
     if folder.is_dir() and not (folder / "config.json").exists():
+        # peft saves each adapter that has a name in a folder of that name, and a Trainer each checkpoint.
+        settings = [*folder.glob("*/config.json"), *folder.glob(f"*/{ADAPTER_CONFIG}")]
+        if inner := sorted(path.parent for path in settings):
+            raise PragmaprobeError(
+                f"{folder} holds no model or adapter of its own; name one of the folders in it, such as {inner[0]}."
+            )
         raise PragmaprobeError(f"{folder} has no config.json; name a folder that save_pretrained wrote.")
     for path in filter(Path.is_file, (folder / filename for filename in _READ_LENIENTLY)):
         if path.suffix == ".json" or path.stat().st_size:

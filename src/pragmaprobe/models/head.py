@@ -46,8 +46,11 @@ class _Widened(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        named = dict(kwargs or {})
         # `types` names any tensor with rules of its own, such as a quantised one.
-        return (self._product if func is linear and not types else func)(*args, **kwargs or {})
+        if func is not linear or types:
+            return func(*args, **named)
+        return self._product(*(args or [named.pop("input")]), **named)
 
 
 def _whole(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:

@@ -28,11 +28,21 @@ def base_source(base: Model) -> str:
     return str(Path(source).resolve()) if Path(source).exists() else source
 
 
+def require_savable(base: Model) -> None:
+    """Of a network with an adapter in it, transformers saves the adapter alone, or weights that nothing can load."""
+    if base.adapted:
+        raise PragmaprobeError(
+            f"{base.name} holds an adapter that is not merged, so a model tuned from it could not be saved. Merge it "
+            "with peft's merge_and_unload, save the result, and tune that folder."
+        )
+
+
 @on_first
 def export(
     folder: Path, tuned: Model, base: Model, scope: Scope, card: str, *, only_tuned: bool = False, processor: Any = None
 ) -> None:
     """The folder appears whole, or not at all. Weights stay in float32, as bfloat16 would round a small update away."""
+    require_savable(base)
     with replacing(folder) as partial:
         partial.mkdir()
         if only_tuned and scope.layers and not scope.lora:

@@ -18,7 +18,7 @@ from pragmaprobe.models.prompts import Prompter, PromptFormat
 from pragmaprobe.progress import say
 from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.tuning.arms import Scope, require_tunable, tunable
-from pragmaprobe.tuning.export import base_source
+from pragmaprobe.tuning.export import base_source, require_savable
 from pragmaprobe.tuning.preferences import Preferences, preferences
 from pragmaprobe.tuning.training import require_feasible
 
@@ -44,6 +44,7 @@ def outline_of(source: ModelSource, settings: TrainingSettings) -> Model:
 
 def require_keepable(outline: Model, scopes: Sequence[Scope]) -> None:
     """Tuned layers and adapters name their base, which must then be one saved checkpoint."""
+    require_savable(outline)
     if any(scope.layers or scope.lora for scope in scopes):
         base_source(outline)
 

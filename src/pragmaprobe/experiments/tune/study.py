@@ -27,7 +27,7 @@ from pragmaprobe.progress import Progress, say
 from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.run_folder import earlier_record
 from pragmaprobe.tuning.checkpoints import Checkpoint
-from pragmaprobe.tuning.export import base_source, export
+from pragmaprobe.tuning.export import base_source, export, require_savable
 from pragmaprobe.tuning.footprint import footprint
 from pragmaprobe.tuning.preferences import Preferences
 from pragmaprobe.tuning.reference import reference
@@ -80,6 +80,7 @@ def tune(model: Models = None, *, config: Path | str | None = None, **options: A
         run.claim(data={"train": {train_name: describe_data(sample)}})
         claim_recipes(run, settings, name, outline, [arm])
         base = load_base(run, name, given.get(name, name), settings)
+        require_savable(base)
         folder, checkpoint = run.path / "model", Checkpoint(run.path / "checkpoints" / "last.safetensors")
         if not (on_first(folder.exists)() and run.has_part(key)):
             tuned = _train(base, arm, questions, recipe, checkpoint, run.path / "logs")
