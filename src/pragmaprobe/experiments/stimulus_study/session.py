@@ -15,6 +15,7 @@ from pragmaprobe.analysis.words import bag_of_words
 from pragmaprobe.caching import remembered
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.provenance import describe_model, note_environment
+from pragmaprobe.experiments.publishing import open_study
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import gathered, packed, unpacked
 from pragmaprobe.experiments.stimulus_study.plan import Plan
@@ -27,7 +28,7 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.models.random_twin import random_twin
 from pragmaprobe.processes import team
 from pragmaprobe.progress import Progress, say
-from pragmaprobe.reports.run_folder import RunFolder, open_run
+from pragmaprobe.reports.run_folder import RunFolder
 from pragmaprobe.reports.sources import token_notes
 
 Measure = Callable[[Reading, Reading | None], Tables]
@@ -208,7 +209,7 @@ class Session:
 
 @contextmanager
 def open_session(study: str, plan: Plan, *, paired: bool) -> Iterator[Session]:
-    with open_run(plan.settings.out.expanduser()) as run:
+    with open_study(plan.settings) as run:
         run.claim(
             study=study,
             settings=plan.settings.fixed(),
