@@ -114,6 +114,7 @@ def test_ludwig_is_read_with_the_hubs_columns(tmp_path):
 def test_pub_takes_the_tasks_in_the_data_folder_and_says_so(published, capsys):
     questions = pp.load_questions("pub", data_dir=published).questions
     assert len(questions) == 21 and "left out: 1, 14" in capsys.readouterr().err
+    assert "lacks its tasks 2, 3," in pp.load_questions("pub", data_dir=published).credit
     assert all(option == option.strip() for question in questions for option in question.options)
     assert {q.phenomenon for q in pp.load_questions("pub:14", data_dir=published).questions} == {"task_14"}
 

@@ -114,6 +114,9 @@ def test_typed_quotation_marks_are_text(file, header, texts):
         ("text,form,intent,note,\nWell, one,a,b,,\n", "row 2: it has more cells"),
         ("text,form,intent,note\nOne,a,b\nWell, two,a,b\n", "row 3: a comma in a text"),
         ("text,form,intent,note\nWell, one,a,b\nTwo,a,b,\n", "row 2: a comma in a text"),
+        ("text,form,intent,note\nWell, one,a,b\nTwo,a,b,seen\n", "row 2: a comma in a text"),
+        ("text,form,intent,note\nWell, one,a,b\n", "row 2: a comma in a text"),
+        ("text;form;intent;note\nOne;a;b;\nWell; two;a;b\n", "row 3: a semicolon in a text"),
         (HEADER + "#NAME?,a,b\n", "row 2: 'text' holds a spreadsheet's error"),
         (HEADER + "It is [[cold,a,b\n", r"row 2: 'text' has a \[\["),
     ],
@@ -121,6 +124,21 @@ def test_typed_quotation_marks_are_text(file, header, texts):
 def test_what_would_shift_or_swallow_cells_is_refused_with_its_row(file, content, message):
     with pytest.raises(pp.PragmaprobeError, match=message):
         pp.load_stimuli(file(content))
+
+
+@pytest.mark.parametrize("row", ["One, a,b,x", "One, c, d, x", "One, c ,d,x", '"One", c,d,x'])
+def test_a_space_before_a_label_cuts_no_sentence(file, row):
+    assert pp.load_stimuli(file(f"text,form,intent,note\n{row}\nTwo,a,b,y\n")).texts == ["One", "Two"]
+
+
+@pytest.mark.parametrize("rows", ["a, One,b,x\na,Two,b,x\na,Three,b,x", "a, One,b,x\nc, Two,b,x\nd, Three,b,x"])
+def test_a_space_after_a_label_or_before_every_text_cuts_no_sentence(file, rows):
+    assert pp.load_stimuli(file(f"form,text,intent,note\n{rows}")).texts == ["One", "Two", "Three"]
+
+
+def test_the_numbers_that_rs_write_table_gives_its_rows_move_no_cell(file):
+    content = '"text"\t"form"\t"intent"\t"context"\n' + "".join(f'"{n}"\t"{n}!"\t"a"\t"b"\tNA\n' for n in "123")
+    assert pp.load_stimuli(file(content, "s.tsv")).texts == ["1!", "2!", "3!"]
 
 
 def test_a_comma_in_a_prompt_cannot_make_the_good_answer_the_rejected_one(file):

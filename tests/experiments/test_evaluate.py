@@ -64,6 +64,18 @@ def test_planted_habits_show_in_the_tables(tmp_path):
     assert_presentable(result)
 
 
+def test_a_habit_of_place_scores_chance_with_many_options_and_an_older_run_keeps_its_five_orders(tmp_path):
+    rows = [{"question": f"Which, {n}?", "options": [f"{n}{m}" for m in "abcdefgh"], "answer": "A"} for n in range(2)]
+    (test := tmp_path / "many.json").write_text(json.dumps(rows))
+    with serving(lambda request: "1") as server:
+        options = {"base_url": server.url, "test": test, "out": tmp_path / "run"}
+        assert pp.evaluate("first", **options).tables["accuracy"]["accuracy"].item() == 1 / 8
+        record = json.loads((tmp_path / "run/run.json").read_text())
+        del record["default_orders"]
+        (tmp_path / "run/run.json").write_text(json.dumps(record))
+        assert pp.evaluate("later", **options).tables["accuracy"]["accuracy"].tolist() == [1 / 8, 1 / 5]
+
+
 def test_a_model_with_no_preference_scores_chance_and_its_ties_are_counted(model, tmp_path):
     flat = tiny.network(tie_word_embeddings=False, max_position_embeddings=2048)
     flat.lm_head.weight.data.zero_()
@@ -220,13 +232,17 @@ def test_transformers_serve_gives_the_replies_of_the_local_model(model, tmp_path
                     break
                 assert server.poll() is None
                 time.sleep(0.2)
-            served = pp.evaluate(model, base_url=f"http://127.0.0.1:{port}/v1", out=tmp_path / "served", **options)
+            url = f"http://127.0.0.1:{port}/v1"
+            served = pp.evaluate(model, base_url=url, out=tmp_path / "served", **options)
+            sampled = pp.evaluate(model, base_url=url, temperature=1, samples=2, out=tmp_path / "sampled", **options)
         finally:
             server.kill()
     local = pp.evaluate(model, device="cpu", out=tmp_path / "local", **options)
     for table, column in (("replies", "reply"), ("answers", "prompt_tokens")):
         assert served.tables[table][column].tolist() == local.tables[table][column].tolist()
-    assert json.loads(served.tables["sampling"]["applied"][0]) == {"max_new_tokens": 6, "temperature": 0, "top_p": 1}
+    applied = json.loads(served.tables["sampling"]["applied"][0])
+    assert applied.items() >= {"max_new_tokens": 6, "temperature": 0, "top_p": 1}.items()
+    assert sampled.tables["replies"]["reply"].is_unique
 
 
 @pytest.mark.parametrize(

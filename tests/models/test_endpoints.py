@@ -52,7 +52,7 @@ def test_a_passing_fault_is_retried(store, trouble):
         (fault(401, f"Incorrect key {KEY}"), "refused the key"),
         (fault(404, f"No such model for {KEY}"), r"404 for m: .*No such model for \[key\]"),
         ((200, b"<html>Welcome</html>"), "other than a chat completion"),
-        ((200, {"choices": [], "key": KEY}), "other than a chat completion"),
+        ((200, {"data": [], "key": KEY}), "other than a chat completion"),
         (fault(400, VLLM_TOO_LONG, code=400), "lower --max-new-tokens"),
         (completion("", "length"), "raise --max-new-tokens"),
     ],
@@ -123,6 +123,9 @@ def test_a_reply_with_no_text_or_cut_off_is_kept_as_such(store):
         (200, {"object": "error", "message": "Upstream is overloaded"}),
         (200, {"choices": [{"message": {"content": "1"}, "finish_reason": "stop", "error": "Upstream is overloaded"}]}),
         (200, b'  {"choices": [{"mess'),
+        (200, {"choices": None, "base_resp": {"status_msg": "overloaded"}}),
+        (200, {"choices": [], "status": "overloaded"}),
+        (200, {"choices": [{"message": None, "finish_reason": "stop"}]}),
     ],
 )
 def test_a_failure_that_comes_as_a_success_is_retried_quoted_and_never_stored(store, failure):
@@ -201,6 +204,19 @@ def test_a_request_has_one_limit_and_a_top_p(store, options, sent):
     assert server.requests == [
         {"model": "m", "messages": [{"role": "user", "content": "text"}], "temperature": 0} | sent
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"top_k": 5}])
+def test_no_reply_of_vllm_is_sampled_with_the_checkpoints_own_settings(store, options):
+    def vllm(request):
+        used = {"top_k": 20, "min_p": 0.1, "repetition_penalty": 1.05} | request
+        status, body = completion("{top_k} {min_p} {repetition_penalty}".format(**used))
+        return status, body | {"prompt_logprobs": None, "choices": [body["choices"][0] | {"stop_reason": None}]}
+
+    with serving(vllm) as server:
+        replies = Endpoint("m", server.url, request_options=options).replies(TEXTS, SAMPLED, store)
+    assert {reply.text for reply in replies} == {f"{options.get('top_k', -1)} 0.0 1.2"}
+    assert replies[0].applied["repetition_penalty"] == 1.2 and len(server.requests) == len(TEXTS) + 1
 
 
 def test_a_model_that_takes_a_temperature_or_top_p_keeps_the_temperature(store):

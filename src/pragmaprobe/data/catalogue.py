@@ -36,7 +36,8 @@ def load_questions(
             known = ", ".join(f"{name}:{known}" for known in splits)
             raise PragmaprobeError(f"{name} has no {chosen!r} split; use {known}.")
         questions, left_out = sound(load(chosen, data_dir))
-        return QuestionSet(source, tuple(questions), credit + left_out)
+        missing = pub.missing_tasks(chosen, questions) if name == "pub" else ""
+        return QuestionSet(source, tuple(questions), credit + missing + left_out)
     path = Path(source).expanduser()
     if not path.is_file():
         raise PragmaprobeError(f"{source!r} is neither a file nor a known set; the sets are {', '.join(_SETS)}.")
@@ -71,7 +72,7 @@ def dev_source(source: str) -> str | None:
 
 
 def load_listings(
-    questions: QuestionSet, orders: int | None, *, default: int, data_dir: Path | str | None = None
+    questions: QuestionSet, orders: int | None, *, default: int | None, data_dir: Path | str | None = None
 ) -> list[Listing]:
     """PRAGMEGA has its five published orders. Other options rotate, in at most as many orders as there are options."""
     name, _ = set_and_split(questions.name)
@@ -80,7 +81,7 @@ def load_listings(
     return [
         Listing.rotated(question, order)
         for question in questions.questions
-        for order in range(min(orders or default, len(question.candidates)))
+        for order in range(len(question.candidates))[: orders or default]
     ]
 
 

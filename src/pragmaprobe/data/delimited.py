@@ -14,6 +14,7 @@ from pragmaprobe.data.workbooks import ERROR_VALUES, Unreadable
 from pragmaprobe.errors import PragmaprobeError
 
 SEPARATORS = ",;\t|"
+_IN_PROSE = {",": "comma", ";": "semicolon"}
 _HOW_TO_QUOTE = 'Put a cell that has a quotation mark in quotes, and double those inside it: "".'
 _NEVER_NA = ("context", "group")
 """A bare NA in one of these shows that the file writes missing values so, as readr's `write_csv` does."""
@@ -27,8 +28,13 @@ def header_cells(line: str, separator: str) -> list[str]:
     return _record(line, 0, separator)[0]
 
 
-def read_grid(source: str, text: str, separator: str, first_row: int) -> tuple[list[list[Any]], list[str]]:
-    """The header and the rows under it, and notices. A missing value is None."""
+def read_grid(
+    source: str, text: str, separator: str, first_row: int, *, may_end_early: bool = False
+) -> tuple[list[list[Any]], list[str]]:
+    """The header and the rows under it, and notices. A missing value is None.
+
+    Where a row `may_end_early`, as the last column is optional, a stray separator need not make it too long.
+    """
     records = _records(text, separator)
     header = next(records)[0]
     quotes_texts = all(isinstance(cell, _Quoted) for cell in header if cell)
@@ -50,10 +56,12 @@ def read_grid(source: str, text: str, separator: str, first_row: int) -> tuple[l
         if "NA" in written and not (bare_na or quotes_texts) and any(map(_is_bare_na, cells)):
             bare_na = number
         grid.append(cells)
-    if separator == "," and (shifted := _shifted_row(grid)):
+    if quotes_texts and _names_its_rows(grid):
+        header.insert(0, "")
+    if separator in _IN_PROSE and (shifted := _shifted_row(grid) or (may_end_early and _cut_sentence(grid))):
         raise PragmaprobeError(
-            f"{source}, row {first_row + shifted}: a comma in a text seems to have moved the later cells along; put "
-            "that text in quotes, or remove the space that starts a cell."
+            f"{source}, row {first_row + shifted}: a {_IN_PROSE[separator]} in a text seems to have moved the later "
+            "cells along; put that text in quotes, or remove the space that starts a cell."
         )
     # Whoever left one quotation mark of a TSV file as it was typed has left them all.
     keep_quotes = typed_quotes and separator == "\t" and not quotes_texts
@@ -66,13 +74,53 @@ def read_grid(source: str, text: str, separator: str, first_row: int) -> tuple[l
     return grid, [f"{source}, row {bare_na}: NA is read as {read_as}."] if bare_na else []
 
 
+def _names_its_rows(grid: list[list[str]]) -> bool:
+    """R's `write.table` starts each row with its name, and gives that column no place in the header."""
+    rows = [cells for cells in grid[1:] if cells != [""]]
+    one_more = all(len(cells) == len(grid[0]) + 1 and isinstance(cells[0], _Quoted) for cells in rows)
+    numbered = all(cells[0].isdecimal() for cells in rows)
+    return one_more and numbered and any(cells[-1] for cells in rows)
+
+
+def _follows_a_space(cell: str) -> bool:
+    return cell.startswith(" ") and not cell.endswith(" ") and not isinstance(cell, _Quoted)
+
+
+def _cut_sentence(grid: list[list[str]]) -> int:
+    """The first full row in which two cells read as one sentence, as `Well, is it?` does; otherwise 0."""
+    header = grid[0]
+    if any(map(_follows_a_space, header)):
+        return 0
+
+    @cache
+    def sound_pairs(column: int) -> tuple[set[str], set[str], bool]:
+        """What stands before and in this column where no space comes between, and whether the space is the rule."""
+        pairs = [cells[column - 1 : column + 1] for cells in grid[1:] if column < len(cells)]
+        sound = [[cell.strip().casefold() for cell in pair] for pair in pairs if not _follows_a_space(pair[1])]
+        return {before for before, _ in sound}, {cell for _, cell in sound}, len(pairs) > 2 * len(sound) + 2
+
+    def is_cut(cells: list[str], column: int) -> bool:
+        before, cell = cells[column - 1 : column + 1]
+        if isinstance(before, _Quoted) or not before[-1:].isalpha() or header[column - 1].lower() in ("id", "item"):
+            return False
+        # A label is no part of a sentence, and shows itself by coming up again in its column.
+        labels_before, labels, is_the_rule = sound_pairs(column)
+        return not (is_the_rule or before.casefold() in labels_before or cell.strip().casefold() in labels)
+
+    for number, cells in enumerate(grid):
+        spaced = [column for column in range(1, len(cells)) if _follows_a_space(cells[column])]
+        # Some people type a space after every separator.
+        habit = len(spaced) == sum(map(bool, cells[1:]))
+        if len(cells) == len(header) and cells[-1] and not habit and any(is_cut(cells, column) for column in spaced):
+            return number
+    return 0
+
+
 def _shifted_row(grid: list[list[str]]) -> int:
-    """The first row with a space after a comma, if such rows alone reach the last column; otherwise 0."""
+    """The first row with a space after a separator, if such rows alone reach the last column; otherwise 0."""
 
     def is_spaced(cells: list[str]) -> bool:
-        return any(
-            cell.startswith(" ") and not cell.endswith(" ") for cell in cells[1:] if not isinstance(cell, _Quoted)
-        )
+        return any(map(_follows_a_space, cells[1:]))
 
     width = len(grid[0])
     reaching = [index for index, cells in enumerate(grid) if index and len(cells) == width and cells[-1].strip()]

@@ -120,8 +120,10 @@ def _read_delimited(path: Path, text: str, required: Collection[str]) -> _Read:
         limits.require_at_most(path, max(map(line.count, delimited.SEPARATORS)), limits.MOST_COLUMNS, "columns")
     splits = [(number, separator) for number in range(len(top)) for separator in delimited.SEPARATORS]
     headers = [delimited.header_cells(top[number], separator) for number, separator in splits]
-    skipped, separator = splits[_find_header(str(path), headers, required)]
-    grid, notices = delimited.read_grid(str(path), text.split("\n", skipped)[-1], separator, skipped + 1)
+    found = _find_header(str(path), headers, required)
+    skipped, separator = splits[found]
+    table, may_end_early = text.split("\n", skipped)[-1], column_name(headers[found][-1]) not in required
+    grid, notices = delimited.read_grid(str(path), table, separator, skipped + 1, may_end_early=may_end_early)
     above = [[] if line.lower().startswith("sep=") else line.split(separator) for line in top[:skipped]]
     rows, passed_over = _rows_of_grid(str(path), [*above, *grid], skipped, required)
     return rows, notices + passed_over

@@ -72,7 +72,7 @@ Concurrency = Annotated[int | None, Option(help="Requests under way at once. Def
 MaxRetries = Annotated[int | None, Option(help="Retries of a request that fails. Default: 6.")]
 MaxNewTokens = Annotated[int | None, Option(help="The longest reply. Default: 256.")]
 Temperature = Annotated[float | None, Option(help="Default: 0, which is greedy.")]
-RepetitionPenalty = Annotated[float | None, Option(help="For local models. Default: 1, which is none.")]
+RepetitionPenalty = Annotated[float | None, Option(help="For local models and vLLM. Default: 1, which is none.")]
 Judges = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="A local model, an entailment model, or a name at --judge-base-url. Repeatable."),

@@ -69,6 +69,8 @@ def read_response(status: int, text: str) -> Reply | Complaint | None:
     try:
         if content.get("error") or content.get("object") == "error":
             return Complaint(status, {"error": content.get("error") or content})
+        if not content["choices"]:
+            return Complaint(status, content)
         return _read_choice(status, content["choices"][0], content.get("usage") or {})
     except (AttributeError, LookupError, TypeError):
         return None
@@ -84,7 +86,7 @@ def _read_choice(status: int, choice: dict[str, Any], usage: dict[str, Any]) -> 
         return Complaint(status, {"error": choice["error"]})
     if _FILTER_ENDING.search(ending):
         return refused(FILTERED)
-    if ending not in _ENDED | _CUT_OFF:
+    if ending not in _ENDED | _CUT_OFF or choice["message"] is None:
         return Complaint(status, {"choice": choice})
     message = choice["message"]
     text = _text(message.get("content"))

@@ -13,6 +13,7 @@ from typing import Any
 import openai
 
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models import server_defaults
 from pragmaprobe.models.completions import FILTERED, TOO_LONG, Complaint, read_response, refused
 from pragmaprobe.models.credentials import Credentials
 from pragmaprobe.models.replies import Reply, ReplyStore, Sampling
@@ -21,7 +22,7 @@ from pragmaprobe.progress import Advance, ignore, say
 
 _LIMIT, _OLD_LIMIT = "max_completion_tokens", "max_tokens"
 _LIMITS = {_LIMIT, _OLD_LIMIT}
-_DISPENSABLE = (_LIMIT, "top_p", "temperature", "seed")
+_DISPENSABLE = (_LIMIT, *server_defaults.FIELDS, "top_p", "temperature", "seed")
 """In the order in which they are given up. Some models take a temperature or top_p, but not both."""
 _FIXED = {"model": None, "messages": None, "stream": False, "n": 1}
 """Fields on which the reading of a reply rests, each with the only value that an option may give it."""
@@ -45,6 +46,8 @@ class Endpoint:
     final_text: Callable[[str], str] = str
     """What is left of a reply without its thoughts."""
     _refused: set[str] = field(default_factory=set, repr=False)
+    _seen: dict[str, server_defaults.Server] = field(default_factory=dict, repr=False)
+    """The kind of server at an address, once a reply has shown it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "base_url", self.base_url.rstrip("/"))
@@ -122,6 +125,9 @@ class Endpoint:
                     continue
                 else:
                     raise self._explained(reply)
+            if (self._fields(text, sampling).keys() - fields.keys()) & set(server_defaults.FIELDS):
+                # This reply showed what the server is, and was sampled with the checkpoint's own settings.
+                continue
             applied = _applied(fields) | reply.applied
             if (reply.tokens or 0) > applied.get("max_new_tokens", math.inf):
                 if _LIMIT in fields and _LIMIT not in self.request_options:
@@ -153,16 +159,18 @@ class Endpoint:
                     "sent something other than a chat completion; check the address, which usually ends in /v1. "
                     f"It sent: {self._credentials.quoted(response.text)}"
                 )
+            if isinstance(reply, Reply) and (server := server_defaults.server_of(response.text)):
+                self._seen[self.base_url] = server
             if isinstance(reply, Reply) or reply.refusal or not response.is_success or retries == self.max_retries:
                 return reply
             time.sleep(_wait(response.headers.get("Retry-After", ""), retries))
             retries += 1
 
     def _fields(self, text: str, sampling: Sampling) -> dict[str, Any]:
-        """OpenAI's API has no repetition penalty, so it is sent only as a request option."""
         seed = sampling.seed_for(text)
         # Where no top_p is sent, vLLM applies the checkpoint's own.
         ours = {"temperature": sampling.temperature, "top_p": 1, "seed": seed and seed % 2**31}
+        ours |= server_defaults.overruling(self._seen.get(self.base_url), sampling)
         if not _LIMITS & set(self.request_options):
             ours[_OLD_LIMIT if _LIMIT in self._refused else _LIMIT] = sampling.max_new_tokens
         fields = {name: value for name, value in ours.items() if name not in self._refused} | dict(self.request_options)

@@ -73,7 +73,7 @@ def answer_sources(tables: Tables, record: Mapping[str, Any], method: str) -> Se
         applied = tables["sampling"].groupby(["model", "applied"], sort=False, as_index=False)["replies"].sum()
         caption = (
             "The sampling settings that were applied. For an endpoint, these were sent and not refused; a server can "
-            "still ignore one. OpenAI's API has no repetition penalty."
+            "still ignore one."
         )
         exhibits.append(Exhibit(caption, headed(applied)))
     points = [

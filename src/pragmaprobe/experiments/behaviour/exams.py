@@ -51,7 +51,7 @@ def load_exam(
     source: str,
     settings: BehaviourSettings,
     orders: int | None,
-    default_orders: int,
+    default_orders: int | None,
     trained: TrainingQuestions | None = None,
     *,
     name: str | None = None,

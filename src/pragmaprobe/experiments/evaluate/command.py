@@ -16,7 +16,7 @@ def command(
         list[str] | None,
         Option(help="symbol, sum, per_token, pmi (the defaults), or generate (an endpoint's). Repeatable."),
     ] = None,
-    orders: Annotated[int | None, Option(help="At most this many orders of the options. Default: 5.")] = None,
+    orders: Annotated[int | None, Option(help="At most this many orders of the options. Default: all.")] = None,
     shots: Annotated[int | None, Option(help="Solved examples before each question. Default: 0.")] = None,
     shots_from: Annotated[
         str | None, Option(help="The examples' set or file. Default: the test's own train split.")

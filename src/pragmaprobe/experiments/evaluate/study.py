@@ -40,8 +40,9 @@ from pragmaprobe.models.templated import require_untemplated
 from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.progress import Advance
 from pragmaprobe.reports.drafts import Draft
+from pragmaprobe.reports.run_folder import earlier_record
 
-DEFAULT_ORDERS = 5
+_FORMAT_1_ORDERS = 5
 
 
 @launched
@@ -52,7 +53,8 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
     methods: Sequence[str] = settings.method or (["generate"] if settings.base_url else RULES)
     asked = participants(settings, given)
     trained = training_of(asked, settings)
-    exams = [load_exam(source, settings, settings.orders, DEFAULT_ORDERS, trained) for source in settings.test]
+    default_orders = _default_orders(settings)
+    exams = [load_exam(source, settings, settings.orders, default_orders, trained) for source in settings.test]
     require_plain_for(asked, exams)
     pools = [_example_pool(exam, settings, trained) for exam in exams]
     jobs = [
@@ -67,6 +69,7 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
     with open_study(settings) as run:
         fixed = settings.fixed("orders", "shots")
         run.claim(study="evaluate", settings=fixed, template_date=TEMPLATE_DATE.date().isoformat())
+        run.note(default_orders=default_orders)
         for exam, pool in zip(exams, pools, strict=True):
             claim_exam(run, exam, settings, examples=pool and describe_data(pool))
         trained.note(run)
@@ -78,6 +81,12 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
         tables |= comparison_tables(tables["answers"], tables["accuracy"])
         run.note(seeds=sorted(tables["answers"]["seed"].unique().tolist()))
         return publish(run, tables, Draft("evaluate", with_left_out(finding(tables), run.record)))
+
+
+def _default_orders(settings: Settings) -> int | None:
+    """None is every rotation, so that the gold takes each place. A run that began with five keeps them."""
+    record = earlier_record(settings.out.expanduser())
+    return record.get("default_orders", _FORMAT_1_ORDERS) if record else None
 
 
 def _example_pool(exam: Exam, settings: Settings, trained: TrainingQuestions) -> QuestionSet | None:

@@ -25,7 +25,7 @@ def command(
     seed: flags.AnswerSeeds = None,
     max_new_tokens: Annotated[int | None, Option(help="The longest reply. Default: 1500.")] = None,
     temperature: Annotated[float | None, Option(help="Default: 0.8.")] = None,
-    repetition_penalty: Annotated[float | None, Option(help="For local models. Default: 1.2.")] = None,
+    repetition_penalty: Annotated[float | None, Option(help="For local models and vLLM. Default: 1.2.")] = None,
     **shared: object,
 ) -> None:
     """Test whether a pragmatic theory in the prompt helps, against baselines and against irrelevant theories."""
