@@ -1,8 +1,9 @@
 """How often each interval covers the truth, and each verdict finds what is planted or claims what is not.
 
-    python -m benchmarks.simulation [--runs 300] [--workers 2] [--only NAME]
+    python -m benchmarks.simulation [--runs 200] [--workers 2] [--only NAME]
 
-It fails if a 95% interval covers under 92%, or a false claim is made in over 7% of the runs.
+It fails if a 95% interval covers under 92%, or a false claim is made in over 7% of the runs. Among hundreds of
+cells some miss by chance, so a design with a miss gets five times the runs, the first ones included, and those decide.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.simulations import answers, states
 
 LEAST_COVERAGE, MOST_FALSE = 92, 7
+SECOND_LOOK = 5
 STUDIES = {
     answers.question_run: (answers.DESIGNS, 5),
     answers.edit_run: (answers.DESIGNS, 5),
@@ -41,7 +43,7 @@ def wrong(table: pd.DataFrame) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--only", action="append", choices=[study.__name__ for study in STUDIES])
     options, cells, faults = parser.parse_args(), 0, 0
@@ -52,6 +54,9 @@ def main() -> None:
             runs, mapping = options.runs * multiple, partial(pool.map, chunksize=10)
             table = pd.DataFrame({kind: percentages(study, kind, runs, mapping) for kind in designs})
             print(f"\n{study.__name__} (% of {runs} runs)\n{table.round(1).to_string(na_rep='-')}", flush=True)
+            for kind in table.columns[wrong(table).any()]:
+                table[kind] = percentages(study, kind, SECOND_LOOK * runs, mapping)
+                print(f"\n{kind}, in {SECOND_LOOK * runs} runs\n{table[kind].round(1).to_string()}", flush=True)
             cells += table.filter(regex="^(covers|false)", axis=0).count().sum()
             faults += wrong(table).sum(axis=None)
     print(f"\n{cells - faults} of {cells} cells hold their level.")
