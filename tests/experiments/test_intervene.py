@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
+from pragmaprobe.data.tidy import where
 from pragmaprobe.experiments.intervene.settings import Settings
 from pragmaprobe.reports.intervene_figures import patching_figure
-from pragmaprobe.reports.views import where
 from tests import mechanism, pages, tiny
 from tests.extras import needs_interp
 

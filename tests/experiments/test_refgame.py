@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
+from pragmaprobe.data.tidy import where
 from pragmaprobe.experiments.refgame.finding import finding
 from pragmaprobe.experiments.refgame.match import Match
 from pragmaprobe.experiments.refgame.settings import Settings
-from pragmaprobe.reports.views import where
 from tests import pages, tiny, tiny_vision
 
 SMALL = {"limit": 6, "pool": 3, "max_new_tokens": 4, "samples": 2, "lora": 2, "batch_size": 3, "learning_rate": 0.05}

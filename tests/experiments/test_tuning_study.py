@@ -6,12 +6,12 @@ import pytest
 from scipy import stats
 
 import pragmaprobe as pp
+from pragmaprobe.data.tidy import where
 from pragmaprobe.experiments.arms import sweep
 from pragmaprobe.experiments.arms.design import load_data
 from pragmaprobe.experiments.arms.habits import habits
 from pragmaprobe.experiments.tuning_study.finding import finding
 from pragmaprobe.experiments.tuning_study.settings import Settings
-from pragmaprobe.reports.views import where
 from tests import tiny
 from tests.pages import assert_presentable, without_pictures
 

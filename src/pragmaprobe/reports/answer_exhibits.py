@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, where
 from pragmaprobe.reports.curves import title
 from pragmaprobe.reports.forest import grid, row_height
 from pragmaprobe.reports.page import Exhibit
 from pragmaprobe.reports.style import wrapped_panels
-from pragmaprobe.reports.views import Tables, labelled, lowest_seed, percent, where
+from pragmaprobe.reports.views import labelled, lowest_seed, percent
 
 
 def by_dataset(tables: Tables, main: str) -> Iterator[tuple[str, str, dict[str, pd.DataFrame]]]:

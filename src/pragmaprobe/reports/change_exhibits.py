@@ -10,10 +10,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, rows_of, where
 from pragmaprobe.reports.curves import MINUS, curve, finish, level, title
 from pragmaprobe.reports.page import Exhibit
 from pragmaprobe.reports.style import GREY, panels, wrapped_panels
-from pragmaprobe.reports.views import HEADLINE_SPACE, Tables, rows_of, where
 
 Palette = Mapping[str, str]
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, short_names, where
 from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style, model_colours
-from pragmaprobe.reports.views import Tables, first_seed, intervals, last_layer, short_names, where
+from pragmaprobe.reports.views import first_seed, intervals, last_layer
 
 _LIMITS = (
     "These measures show how the states changed, not that the model's behaviour follows them.",

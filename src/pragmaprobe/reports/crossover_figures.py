@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, headlines, rows_of, short_names, where
 from pragmaprobe.reports.curves import MINUS, curve, finish, level, mark_undefined, title
 from pragmaprobe.reports.style import GREY, colours, model_colours, panels, wrapped_panels
-from pragmaprobe.reports.views import HEADLINE_SPACE, Tables, headlines, last_layer, rows_of, short_names, where
+from pragmaprobe.reports.views import last_layer
 
 
 def bars(distances: pd.DataFrame) -> Figure:

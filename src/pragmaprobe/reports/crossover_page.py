@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, headlines, rows_of, short_names, where
 from pragmaprobe.reports import crossover_figures as figures
 from pragmaprobe.reports import scatter
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import Tables, first_seed, headlines, intervals, last_layer, rows_of, short_names, where
+from pragmaprobe.reports.views import first_seed, intervals, last_layer
 
 _LIMITS = (
     "A distance shows that a factor is prominent in the states, not that the model uses it. No claimed crossover is "

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pragmaprobe.data.tidy import Tables
 from pragmaprobe.reports import sweep_sections as sweep
 from pragmaprobe.reports.depth_scores import judged_sections
 from pragmaprobe.reports.page import Page, Section
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import Tables
 
 _RANGES = (
     "A range that starts later also has fewer weights, and all ranges of a method share one learning rate. So a "

@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pragmaprobe.data.tidy import Tables, arm_names, short_names
 from pragmaprobe.reports.audit_page import audit_marks, audit_section
 from pragmaprobe.reports.curves import finish, title
 from pragmaprobe.reports.judged_exhibits import MEASURES, browser, caveats, score_tables
 from pragmaprobe.reports.page import Exhibit, Section
 from pragmaprobe.reports.style import GREY, colours, house_style, wrapped_panels
-from pragmaprobe.reports.views import Tables, arm_names, labelled, short_names
+from pragmaprobe.reports.views import labelled
 
 
 def judged_sections(tables: Tables, record: Mapping[str, Any], *, by_layer: bool) -> list[Section]:

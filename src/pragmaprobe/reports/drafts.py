@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pragmaprobe.data.tidy import Tables
 from pragmaprobe.reports.audit_page import audit_page
 from pragmaprobe.reports.compare_page import compare_page
 from pragmaprobe.reports.crossover_page import crossover_page
@@ -18,7 +19,6 @@ from pragmaprobe.reports.prompting_page import prompting_page
 from pragmaprobe.reports.refgame_page import refgame_page
 from pragmaprobe.reports.tune_page import tune_page
 from pragmaprobe.reports.tuning_page import tuning_page
-from pragmaprobe.reports.views import Tables
 
 _PAGES: dict[str, Callable[..., Page]] = {
     "compare": compare_page,

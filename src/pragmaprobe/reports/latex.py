@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables
 from pragmaprobe.progress import say
 from pragmaprobe.reports.page import Page
-from pragmaprobe.reports.views import Tables
 
 MOST_ROWS = 5000
 _ROWS_ON_A_PAGE = 40

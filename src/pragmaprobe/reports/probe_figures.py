@@ -6,9 +6,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.reports.curves import curve, finish, level, title
 from pragmaprobe.reports.style import GREY, colours, panels
-from pragmaprobe.reports.views import Tables, rows_of, where
 
 
 def accuracy(tables: Tables) -> Figure:

@@ -5,11 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, rows_of, short_names, where
 from pragmaprobe.reports import probe_figures as figures
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import Tables, first_seed, intervals, last_layer, rows_of, short_names, where
+from pragmaprobe.reports.views import first_seed, intervals, last_layer
 
 _LIMITS = (
     "A probe shows that a factor can be read from the states, not that the model uses it.",

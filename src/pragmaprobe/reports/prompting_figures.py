@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.reports.curves import finish, title
 from pragmaprobe.reports.forest import forest, grid, marks, row_height, tick
 from pragmaprobe.reports.style import GREY, panels, wrapped_panels
-from pragmaprobe.reports.views import Tables, rows_of, where
 
 Palette = Mapping[str, str]
 

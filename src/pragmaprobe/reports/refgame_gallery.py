@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pragmaprobe.data.images import CaptionedImage
+from pragmaprobe.data.tidy import Tables, where
 from pragmaprobe.reports.page import Exhibit, Gallery
-from pragmaprobe.reports.views import Tables, where
 
 MOST_TARGETS = 100
 MOST_DISTRACTORS = 23

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pragmaprobe.data.tidy import Tables, headlines, short_names, where
 from pragmaprobe.reports.curves import finish, title
 from pragmaprobe.reports.style import model_colours, wrapped_panels
-from pragmaprobe.reports.views import Tables, headlines, last_layer, short_names, where
+from pragmaprobe.reports.views import last_layer
 
 Levels = Mapping[str, Sequence[str]]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables
 from pragmaprobe.reports.page import Exhibit, Section
-from pragmaprobe.reports.views import Tables
 
 
 def headed(table: pd.DataFrame) -> pd.DataFrame:

@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, arm_names, rows_of, where
 from pragmaprobe.reports import depth_figures as figures
 from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.page import Exhibit, Section
 from pragmaprobe.reports.sources import headed, model_line, provenance, settings_line, spelled_out
 from pragmaprobe.reports.style import colours
-from pragmaprobe.reports.views import Tables, arm_names, interval, intervals, rows_of, verdict_columns, where
+from pragmaprobe.reports.views import interval, intervals, verdict_columns
 
 LIMITS = (
     "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds. Those "

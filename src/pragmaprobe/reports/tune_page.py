@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pragmaprobe.data.tidy import Tables
 from pragmaprobe.reports import sweep_sections as sweep
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import headed
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import Tables
 
 
 def tune_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> Page:

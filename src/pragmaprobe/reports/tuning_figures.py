@@ -6,10 +6,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, rows_of, where
 from pragmaprobe.reports.curves import curve, finish, level, title
 from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.style import GREY, panels
-from pragmaprobe.reports.views import HEADLINE_SPACE, Tables, rows_of, where
 
 Palette = Mapping[str, str]
 _LABELS = {"relative": "Relative distance", "distance": "Centroid distance", "accuracy": "Probe accuracy (%)"}

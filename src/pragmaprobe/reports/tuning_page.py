@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, short_names
 from pragmaprobe.reports import sweep_sections as sweep
 from pragmaprobe.reports import tuning_figures as figures
 from pragmaprobe.reports.depth_scores import judged_sections
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import Tables, interval, intervals, short_names
+from pragmaprobe.reports.views import interval, intervals
 
 _METRICS = {"accuracy": "multiple choice (%)", "lnrs": "LNRS", "entailment": "entailment, not LNRS"}
 _LIMITS = (

@@ -1,34 +1,11 @@
-"""Pick rows out of tidy tables, and format their numbers."""
+"""The rows that a page shows, and their numbers as text."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.arm_key import ARM
-
-HEADLINE_SPACE = "standardised"
-_PREFERRED = {"chat": 0, "raw": 1, "bare": 2}
-
-Tables = Mapping[str, pd.DataFrame]
-
-
-def where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
-    for column, value in values.items():
-        table = table[table[column] == value]
-    return table
-
-
-def rows_of(tables: Tables, name: str, **values: Any) -> pd.DataFrame:
-    """As `where`, with no rows where the study could not make that table."""
-    return where(tables[name], **values) if name in tables else pd.DataFrame()
-
-
-def headlines(table: pd.DataFrame) -> pd.DataFrame:
-    """Each model's rows in the one format that is fixed in advance: chat, or else raw, or else bare."""
-    rank = table["prompt_format"].map(_PREFERRED).fillna(0)
-    return table[rank == rank.groupby(table["model"]).transform("min")]
+from pragmaprobe.data.tidy import Tables, headlines, short_names
 
 
 def last_layer(table: pd.DataFrame) -> pd.DataFrame:
@@ -45,16 +22,6 @@ def first_seed(tables: Tables) -> dict[str, pd.DataFrame]:
         return table[table["seed"] == (table["model"].map(seeds) if "model" in table else table["seed"].min())]
 
     return {name: shown(table) if "seed" in table else table for name, table in tables.items()}
-
-
-def short_names(models: Iterable[str]) -> dict[str, str]:
-    """The fewest closing parts of the names that keep them apart."""
-    parts = {model: PurePosixPath(model).parts for model in models}
-    for count in range(1, max(map(len, parts.values()), default=0)):
-        names = {model: "/".join(own[-count:]) or model for model, own in parts.items()}
-        if len(set(names.values())) == len(names):
-            return names
-    return {model: model for model in parts}
 
 
 def interval(estimate: Iterable[Any], style: str, missing: str = "undefined") -> str:
@@ -87,20 +54,7 @@ def labelled(table: pd.DataFrame, among: pd.DataFrame | None = None) -> pd.DataF
     several = among.groupby("model")["prompt_format"].nunique() > 1
     names = short_names(several.index)
     pairs = zip(table["model"], table["prompt_format"], strict=True)
-    return table.assign(series=[names[model] + f", {own}" * bool(several[model]) for model, own in pairs])
-
-
-def arm_names(table: pd.DataFrame, among: pd.DataFrame, always: str = "layers") -> list[str]:
-    """Name each row's arm by `always`, and by whatever else differs between the arms of `among`."""
-    arms = among[among["layers"] != "base"]
-    shown = [name for name in ("objective", "lora", "layers", "train") if name == always or arms[name].nunique() > 1]
-    sets = short_names(arms["train"].unique())
-
-    def name(row: Any) -> str:
-        parts = {"objective": row.objective.upper(), "lora": f"LoRA {row.lora}" * bool(row.lora), "layers": row.layers}
-        return " ".join(filter(None, (parts.get(each, f"on {sets[row.train]}") for each in shown)))
-
-    return ["base" if row.layers == "base" else name(row) for row in table[ARM].itertuples()]
+    return table.assign(series=[f"{names[model]}, {own}" if several[model] else names[model] for model, own in pairs])
 
 
 def arm_order(row: Any) -> tuple[Any, ...]:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, arm_names, rows_of
 from pragmaprobe.experiments.sentences import listed
-from pragmaprobe.reports.views import Tables, arm_names, labelled, rows_of
+from pragmaprobe.reports.views import labelled
 
 SAME, RIGHT = 0.9, 0.8
 FEWEST_QUESTIONS = 20

@@ -6,6 +6,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.data.stimuli import StimulusSet
+from pragmaprobe.data.tidy import HEADLINE_SPACE, headlines, rows_of, short_names, where
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.result import Result, Tables, unsaved
 from pragmaprobe.experiments.sentences import moves
@@ -18,7 +19,7 @@ from pragmaprobe.experiments.stimulus_study.conditions import (
 )
 from pragmaprobe.experiments.stimulus_study.reading import Reading
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.views import HEADLINE_SPACE, first_seed, headlines, rows_of, short_names, where
+from pragmaprobe.reports.views import first_seed
 
 MOST_TO_SPELL_OUT = 3
 

@@ -7,20 +7,12 @@ import pandas as pd
 
 from pragmaprobe.analysis.crossing import survives
 from pragmaprobe.analysis.intervals import LEVEL
+from pragmaprobe.data.tidy import HEADLINE_SPACE, headlines, rows_of, short_names, where
 from pragmaprobe.experiments.crossover.rivals import BASE
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import at_layers, listed
 from pragmaprobe.experiments.stimulus_study.reading import UNTRAINED, WORDS
-from pragmaprobe.reports.views import (
-    HEADLINE_SPACE,
-    first_seed,
-    headlines,
-    interval,
-    last_layer,
-    rows_of,
-    short_names,
-    where,
-)
+from pragmaprobe.reports.views import first_seed, interval, last_layer
 
 Control = tuple[str, str, bool | None, str]
 """Its kind, its name, whether the crossover survives it (None where it cannot tell), and what was found."""

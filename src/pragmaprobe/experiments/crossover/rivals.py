@@ -8,11 +8,11 @@ from pragmaprobe.analysis.crossing import advantage
 from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.probing import scored
 from pragmaprobe.analysis.resampling import resample
+from pragmaprobe.data.tidy import headlines, rows_of
 from pragmaprobe.experiments.crossover.measures import unpacked_gap
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.changes import paired_layers
 from pragmaprobe.experiments.stimulus_study.reading import change_columns
-from pragmaprobe.reports.views import headlines, rows_of
 
 BASE = "base"
 _KEY = ["model", "prompt_format", "seed"]

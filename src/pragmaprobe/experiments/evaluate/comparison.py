@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from pragmaprobe.data.tidy import rows_of, where
 from pragmaprobe.evaluation.accuracy import contrast
 from pragmaprobe.evaluation.ties import counted, tie_sentences
 from pragmaprobe.experiments.behaviour.exams import corrected
 from pragmaprobe.experiments.behaviour.refusals import refusal_sentences
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
-from pragmaprobe.reports.views import interval, labelled, lowest_seed, rows_of, where
+from pragmaprobe.reports.views import interval, labelled, lowest_seed
 
 _SUBJECT = ["model", "prompt_format"]
 

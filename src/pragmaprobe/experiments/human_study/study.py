@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import rows_of
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.ranking_design import ITEM, SHEET_QUESTION, assign, read_candidates
 from pragmaprobe.evaluation.rankings import with_points
@@ -19,7 +20,7 @@ from pragmaprobe.reports.drafts import Draft
 from pragmaprobe.reports.human_page import estimate, system_names
 from pragmaprobe.reports.ranking_sheets import require_fitting
 from pragmaprobe.reports.run_folder import RunFolder
-from pragmaprobe.reports.views import ends, rows_of
+from pragmaprobe.reports.views import ends
 
 QUESTIONS = 64
 """With the default raters, this gives each the paper's 16."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import pandas as pd
 
 from pragmaprobe.analysis.effects import FEWEST_SHUFFLES
+from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.experiments.sentences import at_layers, listed
 from pragmaprobe.reports.intervene_page import conditions
-from pragmaprobe.reports.views import Tables, interval, rows_of, where
+from pragmaprobe.reports.views import interval
 
 _EDITS = {
     "steer": ("steering", "raised the margin of the implied reading", "lowered the margin of the implied reading"),

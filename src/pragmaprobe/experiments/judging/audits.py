@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import short_names
 from pragmaprobe.evaluation.audit import MOST, audit_summary, condition_scores
 from pragmaprobe.experiments.result import Tables
-from pragmaprobe.reports.views import short_names
 
 _OUTCOMES = {
     "failed": "The scores of the judge {name} mean nothing, as it failed its audit: {found}.",

@@ -2,12 +2,13 @@
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import short_names
 from pragmaprobe.experiments.behaviour.refusals import refusal_sentences
 from pragmaprobe.experiments.judging.audits import audit_sentences
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.reports.judged_exhibits import MEASURES, shown_rows
-from pragmaprobe.reports.views import interval, short_names
+from pragmaprobe.reports.views import interval
 
 MOST_TO_SPELL_OUT = 6
 

@@ -10,6 +10,7 @@ import pandas as pd
 from pragmaprobe.analysis.intervals import UNDEFINED, Estimate, mean_interval
 from pragmaprobe.analysis.lnrs import Ratio, length_factor, relative_score
 from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.data.tidy import where
 from pragmaprobe.evaluation.judges import both_orders
 from pragmaprobe.experiments.behaviour.jobs import finished_tables
 from pragmaprobe.experiments.judging.audits import audit_tables, measure_of
@@ -20,7 +21,7 @@ from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.training_questions import without_left_out
 from pragmaprobe.progress import say
 from pragmaprobe.reports.run_folder import RunFolder
-from pragmaprobe.reports.views import arm_order, ends, where
+from pragmaprobe.reports.views import arm_order, ends
 
 OTHER_TAUS = (10.0, 30.0, 100.0, 300.0, 1000.0)
 

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import arm_names
 from pragmaprobe.experiments.sentences import listed
-from pragmaprobe.reports.views import arm_names
 
 MOST_TO_SPELL_OUT = 9
 

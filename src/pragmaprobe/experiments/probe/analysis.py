@@ -10,13 +10,14 @@ from pragmaprobe.analysis.probing import accuracy_change
 from pragmaprobe.analysis.resampling import resample
 from pragmaprobe.analysis.splits import strictest
 from pragmaprobe.data.stimuli import StimulusSet
+from pragmaprobe.data.tidy import headlines, rows_of, short_names, where
 from pragmaprobe.experiments.probe.measures import direct_acts, measure, split_notes, unpacked_hits
 from pragmaprobe.experiments.result import Result, Tables, unsaved
 from pragmaprobe.experiments.sentences import at_layers, listed
 from pragmaprobe.experiments.stimulus_study.arrays import Activations, given
 from pragmaprobe.experiments.stimulus_study.reading import UNTRAINED, WORDS, change_columns
 from pragmaprobe.reports.drafts import Draft
-from pragmaprobe.reports.views import first_seed, headlines, interval, rows_of, short_names, where
+from pragmaprobe.reports.views import first_seed, interval
 
 _KEY = ["model", "prompt_format", "seed", "probe", "split", "factor"]
 

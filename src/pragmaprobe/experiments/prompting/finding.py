@@ -2,11 +2,12 @@
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import rows_of, where
 from pragmaprobe.evaluation.theories import CONTROLS, INVENTED_SHORT, THEORIES
 from pragmaprobe.experiments.behaviour.refusals import refusal_sentences
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.sentences import listed
-from pragmaprobe.reports.views import labelled, lowest_seed, rows_of, where
+from pragmaprobe.reports.views import labelled, lowest_seed
 
 MANY_UNPARSED = 0.1
 

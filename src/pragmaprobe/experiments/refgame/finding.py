@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, where
 from pragmaprobe.experiments.arms.cautions import rising_loss, too_long
 from pragmaprobe.experiments.sentences import listed
-from pragmaprobe.reports.views import Tables, interval, where
+from pragmaprobe.reports.views import interval
 
 FEW_TARGETS = 200
 OFTEN_CUT = 0.1

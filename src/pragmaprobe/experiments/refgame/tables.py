@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.special import expit
 
 from pragmaprobe.analysis.intervals import LEVEL, holm, proportion_difference, proportion_interval, sign_flip_p
+from pragmaprobe.data.tidy import where
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.refgame.game import RECALL_AT, log_odds, merit, outcomes, recalled, standing
-from pragmaprobe.reports.views import arm_order, where
+from pragmaprobe.reports.views import arm_order
 
 Parts = Sequence[Mapping[str, Any]]
 SPEAKER = ["speaker", "objective", "lora", "layers", "seed"]

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pragmaprobe.analysis.intervals import mean_interval
+from pragmaprobe.data.tidy import HEADLINE_SPACE, where
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.result import Tables
-from pragmaprobe.reports.views import HEADLINE_SPACE, where
 
 _SEED = re.compile(r"(seed[-_= ]?)\d+", re.IGNORECASE)
 _STEP = re.compile(r"(checkpoint|ckpt|step|epoch)[-_= ]?\d+", re.IGNORECASE)

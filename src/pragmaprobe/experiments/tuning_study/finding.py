@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.experiments.sentences import listed
 from pragmaprobe.reports.sweep_sections import by_condition
-from pragmaprobe.reports.views import Tables, interval, rows_of, where
+from pragmaprobe.reports.views import interval
 
 SMALL_CHECK = 200
 """With fewer items to a task, a loss of several points would go unseen."""

@@ -16,10 +16,11 @@ from pragmaprobe.analysis.intervals import (
     sign_flip_p,
 )
 from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.data.tidy import HEADLINE_SPACE, where
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.result import Tables
 from pragmaprobe.experiments.stimulus_study.parts import gathered, unpacked
-from pragmaprobe.reports.views import HEADLINE_SPACE, arm_order, where
+from pragmaprobe.reports.views import arm_order
 
 Part = dict[str, Any]
 _SEEDED = [*ARM, "seed"]
