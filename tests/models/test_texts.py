@@ -58,7 +58,7 @@ def test_columns_and_arrays_give_what_lists_do(model):
 def test_the_interventions_name_what_they_cannot_take(model):
     with pytest.raises(pp.PragmaprobeError, match="donor is missing"):
         pp.patch(model, np.nan, layer=1)
-    with pytest.raises(pp.PragmaprobeError, match="data is a list"):
+    with pytest.raises(pp.PragmaprobeError, match="from the type list; pass a pandas DataFrame"):
         pp.fit_direction(model, ["Yes.", "No."])
 
 

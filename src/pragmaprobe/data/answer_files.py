@@ -1,9 +1,11 @@
-"""Read free answers from a file, or from the run folder that wrote them."""
+"""Read free answers from a table, or from the run folder that wrote them."""
 
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from pragmaprobe.data import sources
+from pragmaprobe.data.columns import Layout, read_own_table
 from pragmaprobe.data.licences import HIDDEN, WITH_TEXTS
 from pragmaprobe.data.spellings import spell_alike
 from pragmaprobe.data.tables import MissingColumns, Row, read_table
@@ -15,26 +17,27 @@ _IN_A_RUN = ("tables/free_answers.csv", "tables/answers.csv")
 _NAMES = ("model", "prompt_format", "dataset", "item")
 _OTHER_COLUMNS = ("seed", "sample", "cut_off", "question", "gold", "cluster", "phenomenon")
 _ARM = {"objective": "{}", "lora": "LoRA {}", "layers": "{}", "train": "on {}"}
+_LAYOUT = Layout("answers", ("answer", *_NAMES, *_OTHER_COLUMNS, *_ARM))
 
 
 def read_answer_rows(source: Path, required: Collection[str]) -> list[Row]:
-    path = source.expanduser()
+    path = sources.path_of(source)
     if path.is_dir():
         path = next((file for name in _IN_A_RUN if (file := path / name).is_file()), path)
-    if not path.is_file():
+    if not sources.is_table(path):
         raise PragmaprobeError(f"{source} is neither a file of answers nor a finished run with free answers.")
     of_a_run = path.parent.name == "tables"
+    our_names = of_a_run and (path.parent.parent / "run.json").is_file()
     if of_a_run and (whole := path.parent.parent / WITH_TEXTS / path.name).is_file():
         path = whole
-    rows = _with_texts(path, required)
+    rows = _with_texts(path, required, our_names)
     spell_alike(path, rows, _NAMES)
-    known = {*required, *_NAMES, *_ARM, *_OTHER_COLUMNS}
     for row in rows:
         if (answer := row.cells.get("answer")) is None or answer != answer:
-            others = [name for name, cell in row.cells.items() if name not in known and cell not in (None, "")]
+            others = [name for name, cell in row.cells.items() if name not in _LAYOUT and cell not in (None, "")]
             hint = f"if it is in {' or '.join(map(excerpt, others))}, rename that; " if others else ""
             raise row.fault(f"'answer' is missing; {hint}remove the row if there is none, or give an empty text")
-    if not of_a_run and (unused := dict.fromkeys(n for r in rows for n in r.cells if n not in known)):
+    if not of_a_run and (unused := dict.fromkeys(n for r in rows for n in r.cells if n not in _LAYOUT)):
         listed = ", ".join(map(excerpt, unused))
         if not any(row.text("answer") for row in rows):
             raise PragmaprobeError(
@@ -46,10 +49,10 @@ def read_answer_rows(source: Path, required: Collection[str]) -> list[Row]:
     return rows
 
 
-def _with_texts(path: Path, required: Collection[str]) -> list[Row]:
+def _with_texts(path: Path, required: Collection[str], our_names: bool) -> list[Row]:
     mend = "give the whole run folder that wrote it, or run that study again with --show-texts"
     try:
-        rows = read_table(path, required)
+        rows = read_table(path, required) if our_names else read_own_table(path, required, _LAYOUT)
     except MissingColumns as error:
         if path.name == "free_answers.csv" and "answer" in error.missing:
             raise PragmaprobeError(f"{path} has its texts hidden; {mend}.") from error

@@ -6,15 +6,18 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from pragmaprobe.data.columns import Layout, read_own_table
 from pragmaprobe.data.images import CaptionedImage
 from pragmaprobe.data.limits import require_shallow_json, text_and_notices
 from pragmaprobe.data.questions import plain
+from pragmaprobe.data.sources import is_table
 from pragmaprobe.data.spellings import name_lookalikes
-from pragmaprobe.data.tables import SUFFIXES, read_table, require_whole_characters
+from pragmaprobe.data.tables import SUFFIXES, require_whole_characters
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 from pragmaprobe.progress import say
 
 LONGEST_CAPTION = 2000
+_LAYOUT = Layout("captions", ("image", "caption", "split"))
 
 
 class _Entry(NamedTuple):
@@ -26,10 +29,10 @@ class _Entry(NamedTuple):
 
 def captions_file(source: Path) -> Path:
     """A folder holds one table, or one that is named `captions`."""
-    if not source.is_dir():
-        if not source.is_file():
-            raise PragmaprobeError(f"{source} does not exist; give scenes, coco, a captions file, or its folder.")
+    if is_table(source):
         return source
+    if not source.is_dir():
+        raise PragmaprobeError(f"{source} does not exist; give scenes, coco, a captions file, or its folder.")
     tables = sorted(file for file in source.glob("[!.~]*") if file.suffix.lower() in SUFFIXES)
     named = [file for file in tables if file.stem.lower() == "captions"]
     # A .txt file beside a table is a README or a licence.
@@ -113,8 +116,8 @@ def _karpathy(place: str, images: Iterable[Any]) -> Iterator[_Entry]:
 
 
 def _table_entries(path: Path) -> Iterator[_Entry]:
-    rows = read_table(path, required=("image", "caption"))
-    if unused := dict.fromkeys(name for row in rows for name in row.cells if name not in ("image", "caption", "split")):
+    rows = read_own_table(path, ("image", "caption"), _LAYOUT)
+    if unused := dict.fromkeys(name for row in rows for name in row.cells if name not in _LAYOUT):
         say(f"{path}: not using the columns {', '.join(map(excerpt, unused))}. Each caption takes a row of its own.")
     filled = ["image", "split"] if any(row.text("split") for row in rows) else ["image"]
     name_lookalikes(path, "split", (plain(row.text("split")) for row in rows))

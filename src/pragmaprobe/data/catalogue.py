@@ -1,11 +1,14 @@
-"""Resolve a data option: a bundled name, a published set's name, or a file."""
+"""Resolve a data option: a bundled name, a published set's name, a file, or data in memory."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from pragmaprobe.data import ludwig, pragmega, pub, scenarios, social_iqa
+from pragmaprobe.data import ludwig, pragmega, pub, scenarios, social_iqa, sources
 from pragmaprobe.data.broken_rows import sound
+from pragmaprobe.data.columns import Columns, renaming
+from pragmaprobe.data.licences import origin
 from pragmaprobe.data.preference_files import read_preferences
 from pragmaprobe.data.question_files import read_questions
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
@@ -25,12 +28,27 @@ _EXAMPLES = {"scenarios": "scenarios:train", "social_iqa": "social_iqa:train", "
 
 
 def load_questions(
-    source: str | Path, *, split: Literal["train", "dev", "test"] = "test", data_dir: Path | str | None = None
+    source: sources.Source,
+    *,
+    split: Literal["train", "dev", "test"] = "test",
+    column: Columns = None,
+    data_dir: Path | str | None = None,
 ) -> QuestionSet:
-    """Load `NAME`, `NAME:SPLIT` or a file. `split` is the one to take where a name gives none."""
-    source = str(source)
+    """Load multiple-choice questions from `NAME`, `NAME:SPLIT`, a file, a DataFrame or a Dataset.
+
+    `split` is the one to take where the source has several and names none. `column` gives a table's own names for our
+    columns, as in `{"question": "Stem"}`.
+    """
+    with sources.holding(), renaming(column):
+        return _load(sources.source_name(split, source), split, data_dir)
+
+
+def _load(source: str, split: str, data_dir: Path | str | None) -> QuestionSet:
+    if isinstance(loaded := sources.held(source), QuestionSet):
+        return replace(loaded, name=source)
     name, chosen = set_and_split(source, split)
-    if name in _SETS:
+    if loaded is None and name in _SETS:
+        sources.note_namesake(source)
         load, splits, credit = _SETS[name]
         if splits and chosen not in splits:
             known = ", ".join(f"{name}:{known}" for known in splits)
@@ -38,8 +56,7 @@ def load_questions(
         questions, left_out = sound(load(chosen, data_dir))
         missing = pub.missing_tasks(chosen, questions) if name == "pub" else ""
         return QuestionSet(source, tuple(questions), credit + missing + left_out)
-    path = Path(source).expanduser()
-    if not path.is_file():
+    if not sources.is_table(path := sources.path_of(source)):
         raise PragmaprobeError(f"{source!r} is neither a file nor a known set; the sets are {', '.join(_SETS)}.")
     return QuestionSet(source, _read_file(path))
 
@@ -56,7 +73,7 @@ def _read_file(path: Path) -> tuple[Question, ...]:
 
 
 def set_and_split(source: str, default: str = "test") -> tuple[str, str]:
-    name, _, split = source.lower().partition(":")
+    name, _, split = origin(source).lower().partition(":")
     return name, split or default
 
 
@@ -86,10 +103,10 @@ def load_listings(
 
 
 def load_human_accuracy(questions: QuestionSet, data_dir: Path | str | None = None) -> dict[str, float]:
-    """Each item's human level, where the set has one. LUDWIG has one figure for all its items."""
-    name, split = set_and_split(questions.name)
+    """Each item's human level, where the set has one. LUDWIG has one figure for all its test items."""
+    name, _ = set_and_split(questions.name)
     if name == "pragmega":
         return pragmega.human_accuracy(questions, data_dir)
-    if (name, split) == ("ludwig", "test"):
-        return {question.item: ludwig.HUMAN_ACCURACY for question in questions.questions}
+    if name == "ludwig":
+        return {each.item: ludwig.HUMAN_ACCURACY for each in questions.questions if each.item.startswith("test-")}
     return {}

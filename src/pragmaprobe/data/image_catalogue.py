@@ -9,6 +9,7 @@ from pragmaprobe.data.downloads import data_folder
 from pragmaprobe.data.images import CaptionedImage, ImageSet
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.scenes import all_scenes
+from pragmaprobe.data.sources import is_table, path_of
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
 
@@ -48,7 +49,8 @@ def load_images(source: str, role: Role, folders: ImageFolders) -> ImageSet:
 
 def name_and_split(source: str) -> tuple[str, str]:
     name, colon, split = source.rpartition(":")
-    plain_name = not colon or Path(source).expanduser().exists() or {"/", "\\"} & set(split)
+    path = path_of(source)
+    plain_name = not colon or is_table(path) or path.exists() or {"/", "\\"} & set(split)
     return (source, "") if plain_name else (name, split)
 
 
@@ -65,7 +67,7 @@ def _whole(name: str, split: str, folders: ImageFolders) -> ImageSet:
         return ImageSet(name, drawn, "The scenes are drawn by pragmaprobe, with captions from model-written templates.")
     images = folders.images and folders.images.expanduser()
     if name.lower() != "coco":
-        file = captions_file(Path(name).expanduser())
+        file = captions_file(path_of(name))
         return ImageSet(name, read_captions(file, images), f"The images and captions are those of {file.name}.")
     place, folder = f"coco/annotations/captions_{split}2017.json", data_folder(folders.data_dir)
     if not folder or not (folder / place).is_file():

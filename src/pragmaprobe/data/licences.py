@@ -10,9 +10,15 @@ HIDDEN = "[hidden]"
 WITH_TEXTS = "parts/with-texts"
 """Where a run folder keeps the tables whose texts it hides, whole."""
 _COCO_FILE = re.compile(r"captions_(train|val)20\d\d\.json|dataset_coco\.json")
+_LOADED = re.compile(r"( \(loaded( .*)?\))+$")
+
+
+def origin(source: str) -> str:
+    """The set that a source was loaded from, whose licence and published prompts it keeps."""
+    return _LOADED.sub("", source)
 
 
 def is_closed(source: str) -> bool:
     """Takes a set as a study names it: `NAME`, `NAME:SPLIT` or a file. Other files are the user's own."""
-    name = source.lower()
+    name = origin(source).lower()
     return name.partition(":")[0] in CLOSED or bool(_COCO_FILE.match(PurePath(name).name))

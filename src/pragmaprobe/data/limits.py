@@ -44,8 +44,12 @@ def require_shallow_json(path: Path, text: str) -> None:
 
 
 def require_size(path: Path, largest_mb: float = LARGEST_FILE_MB) -> None:
-    if path.stat().st_size > largest_mb * 2**20:
-        raise PragmaprobeError(f"{path} is larger than the limit of {largest_mb:g} MB; split or shorten it.")
+    require_bytes(path, path.stat().st_size, largest_mb)
+
+
+def require_bytes(place: object, size: int, largest_mb: float = LARGEST_FILE_MB) -> None:
+    if size > largest_mb * 2**20:
+        raise PragmaprobeError(f"{place} is larger than the limit of {largest_mb:g} MB; split or shorten it.")
 
 
 def require_at_most(place: object, count: int, most: int, things: str) -> None:

@@ -5,8 +5,10 @@ import json
 import re
 from pathlib import Path
 
+from pragmaprobe.data.columns import read_own_table
+from pragmaprobe.data.question_files import LAYOUT
 from pragmaprobe.data.questions import Question, plain
-from pragmaprobe.data.tables import Row, read_table
+from pragmaprobe.data.tables import Row
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
 from pragmaprobe.storage import digest
@@ -19,7 +21,7 @@ _MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""")
 
 def read_preferences(path: Path) -> tuple[Question, ...]:
     """Rows with the same prompt and chosen answer are one question. Questions with the same prompt are one group."""
-    rows, found = read_table(path, ("chosen", "rejected")), dict[tuple[str, str], list[str]]()
+    rows, found = read_own_table(path, ("chosen", "rejected"), LAYOUT), dict[tuple[str, str], list[str]]()
     for row in rows:
         if filled := [name for name in _CONTEXT_COLUMNS if row.cells.get(name)]:
             raise row.fault(f"{filled[0]!r} would be left out; make it part of 'prompt', or use --system")

@@ -9,19 +9,27 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from string import ascii_lowercase
+from typing import Any
 
+from pragmaprobe.data.columns import Layout, read_own_table
 from pragmaprobe.data.json_records import as_written
 from pragmaprobe.data.question_groups import grouped
 from pragmaprobe.data.questions import Question, plain
 from pragmaprobe.data.spellings import name_lookalikes, spell_alike
-from pragmaprobe.data.tables import Row, group_column, read_table
+from pragmaprobe.data.tables import Row, group_column
 from pragmaprobe.errors import excerpt
 from pragmaprobe.progress import say
 
 _OPTION = re.compile(r"((?:option|choice|answer)(?!s$)_?)([a-z]|\d+)")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _LIST_COLUMNS = ("options", "choices")
-_FIELDS = {"id", "question", "answer", "context", "utterance", "phenomenon", "group", "paraphrase", "option_types"}
+_FIELDS = ("question", "answer", "context", "utterance", "phenomenon", "group", "id", "paraphrase", "option_types")
+LAYOUT = Layout(
+    "questions",
+    (*_FIELDS, "item", "options", "option_a", "option_b", "type_a", "type_b", "prompt", "chosen", "rejected"),
+    re.compile(rf"choices|type_([a-z]|\d+)|({_OPTION.pattern}|[a-z])(_type)?"),
+)
+"""Preferences have it too, as a file may hold either."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ _Reading = Callable[[str, Sequence[_Option]], int | None]
 
 
 def read_questions(path: Path) -> tuple[Question, ...]:
-    rows = read_table(path, required=("question", "answer"))
+    rows = read_own_table(path, ("question", "answer"), LAYOUT)
     grouping = group_column(rows)
     spell_alike(path, rows, ("phenomenon", grouping))
     options = [_options(row) for row in rows]
@@ -116,15 +124,23 @@ def _list_cell(row: Row, column: str) -> dict[str, str]:
     if isinstance(value, str) and value.strip():
         value = _parse_list(row, column, value.strip())
     if isinstance(value, dict):
-        if len(labelled := {plain(str(label)): row.as_text(text, column) for label, text in value.items()}) < len(
-            value
-        ):
+        pairs = _labelled(value)
+        labelled = {plain(str(label)): row.as_text(text, column) for label, text in pairs}
+        if len(labelled) < len(pairs):
             raise row.fault(f"{column!r} has two labels that differ only in letter case; rename one")
         return labelled
     if value and not isinstance(value, list | str):
         raise row.fault(f'{column!r} is not a list; write it as ["one", "two"] or one|two')
     texts = value if isinstance(value, list) else []
     return {f"#{index}": row.as_text(text, column) for index, text in enumerate(texts)}
+
+
+def _labelled(cell: dict[str, Any]) -> list[tuple[Any, Any]]:
+    """The hub's sets, such as ARC, keep a list of labels beside a list of texts."""
+    labels, texts = cell.get("label"), cell.get("text")
+    if isinstance(labels, list) and isinstance(texts, list) and len(labels) == len(texts):
+        return list(zip(labels, texts, strict=True))
+    return list(cell.items())
 
 
 def _parse_list(row: Row, column: str, text: str) -> object:

@@ -1,10 +1,13 @@
-"""Resolve `--stimuli`: a bundled name, a published set's name, or a file."""
+"""Resolve `--stimuli`: a bundled name, a published set's name, a file, or data in memory."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from pragmaprobe.data import direct, speech_acts, switchboard
+from pragmaprobe.data import direct, sources, speech_acts, switchboard
 from pragmaprobe.data.broken_rows import sound
+from pragmaprobe.data.columns import Columns, renaming
+from pragmaprobe.data.licences import origin
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.stimuli import FACTORS, StimulusSet
 from pragmaprobe.data.stimulus_files import as_stimuli, read_stimuli
@@ -24,14 +27,27 @@ _PUBLISHED = {
 
 
 def is_published(source: str | Path) -> bool:
-    return str(source).lower() in _PUBLISHED
+    return origin(str(source)).lower() in _PUBLISHED
 
 
 def load_stimuli(
-    source: str | Path = DEFAULT, *, factors: Sequence[str] = (), data_dir: Path | str | None = None
+    source: sources.Source = DEFAULT,
+    *,
+    factors: Sequence[str] = (),
+    column: Columns = None,
+    data_dir: Path | str | None = None,
 ) -> StimulusSet:
-    """Load a whole set or file. The default factors are `form` and `intent`; in DIRECT, `directness`."""
-    source, name = str(source), str(source).lower()
+    """Load sentences with their levels from a set's name, a file, a DataFrame or a Dataset.
+
+    The default factors are `form` and `intent`; in DIRECT, `directness`. `column` gives a table's own names for our
+    columns, as in `{"text": "Sentence"}`.
+    """
+    with sources.holding(), renaming(column):
+        return _load(sources.source_name("stimuli", source), factors, data_dir)
+
+
+def _load(source: str, factors: Sequence[str], data_dir: Path | str | None) -> StimulusSet:
+    name = source.lower()
     factors = tuple(map(plain, [factors] if isinstance(factors, str) else factors))
     columns = [column_name(factor) for factor in factors]
     if len(set(columns)) < len(columns) or {"", "text"} & set(columns):
@@ -41,19 +57,34 @@ def load_stimuli(
             f"{reserved[0]!r} cannot be a factor: the model reads a 'context', and a 'group' is held out whole. Put "
             "the levels in a column with another name."
         )
+    if isinstance(loaded := sources.held(source), StimulusSet):
+        return _with_factors(replace(loaded, name=source), factors or loaded.factors)
     if name in _BUNDLED:
         rows, own, credit = speech_acts.rows(name), FACTORS, speech_acts.CREDIT.format(name)
     elif name in _PUBLISHED:
         read, own, credit = _PUBLISHED[name]
         rows, left_out = sound(read(data_dir))
         credit += left_out
-    elif (path := Path(source).expanduser()).is_file():
+    elif sources.is_table(path := sources.path_of(source)):
         return StimulusSet(source, factors or FACTORS, read_stimuli(path, factors or FACTORS))
     else:
         known = ", ".join((*_BUNDLED, *_PUBLISHED))
         raise PragmaprobeError(f"{source!r} is neither a file nor a known set; the sets are {known}.")
+    sources.note_namesake(source)
     if not rows:
         raise PragmaprobeError(f"The file of {name} has no row to use; get it again.")
     if missing := [column for column in columns if column not in rows[0].cells]:
         raise PragmaprobeError(f"{name} has no factor {missing[0]!r}; it has {' and '.join(own)}.")
     return StimulusSet(name, factors or own, as_stimuli(rows, factors or own), credit)
+
+
+def _with_factors(loaded: StimulusSet, factors: tuple[str, ...]) -> StimulusSet:
+    own = [column_name(factor) for factor in loaded.factors]
+    if missing := [factor for factor in factors if column_name(factor) not in own]:
+        raise PragmaprobeError(
+            f"{loaded.name} has no factor {missing[0]!r}; it has {' and '.join(loaded.factors)}. Name the factors in "
+            "load_stimuli."
+        )
+    places = [own.index(column_name(factor)) for factor in factors]
+    stimuli = tuple(replace(each, levels=tuple(each.levels[place] for place in places)) for each in loaded.stimuli)
+    return replace(loaded, factors=factors, stimuli=stimuli)

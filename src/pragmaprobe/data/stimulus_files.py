@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pragmaprobe.data.columns import Layout, read_own_table
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.spellings import name_lookalikes
 from pragmaprobe.data.stimuli import UNITS, Stimulus, group_names
-from pragmaprobe.data.tables import MissingColumns, Row, column_name, group_column, read_table
+from pragmaprobe.data.tables import MissingColumns, Row, column_name, group_column
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
 
@@ -38,12 +39,13 @@ def read_stimuli(path: Path, factors: Sequence[str]) -> tuple[Stimulus, ...]:
 
 def _rows(path: Path, columns: Sequence[str]) -> list[Row]:
     """Dialogue corpora call the text `utterance`."""
+    layout = Layout("stimuli", dict.fromkeys(("text", "context", *columns, *UNITS, "item", "id")))
     try:
-        return read_table(path, required=("text", *columns))
+        return read_own_table(path, ("text", *columns), layout)
     except MissingColumns as error:
         if "text" in error.missing and "utterance" not in columns:
             with suppress(MissingColumns):
-                rows = read_table(path, required=("utterance", *columns))
+                rows = read_own_table(path, ("utterance", *columns), layout)
                 for row in rows:
                     row.cells["text"] = row.cells.pop("utterance", None)
                 return rows

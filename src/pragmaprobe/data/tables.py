@@ -1,4 +1,4 @@
-"""Read a user's table from CSV, TSV, XLSX, JSON or JSON Lines."""
+"""Read a user's table from CSV, TSV, XLSX, JSON, JSON Lines, Parquet, a saved dataset, or memory."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ from typing import Any
 
 import regex
 
-from pragmaprobe.data import delimited, limits
+from pragmaprobe.data import delimited, frames, limits, sources
 from pragmaprobe.data.json_records import read_records
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.workbooks import Unreadable, read_sheets
@@ -20,7 +20,8 @@ from pragmaprobe.progress import say
 
 _DELIMITED = (".csv", ".tsv", ".txt")
 _WORKBOOKS = (".xlsx", ".xlsm")
-SUFFIXES = (*_DELIMITED, *_WORKBOOKS, ".json", ".jsonl", ".ndjson")
+_PARQUET = (".parquet", ".pq")
+SUFFIXES = (*_DELIMITED, *_WORKBOOKS, ".json", ".jsonl", ".ndjson", *_PARQUET)
 
 _HEADER_WITHIN_LINES = 50
 _LONGEST_NAME = 100
@@ -43,7 +44,7 @@ class Row:
         if isinstance(value, list | dict):
             raise self.fault(f"{column!r} holds nested data; give plain text")
         if isinstance(value, Unreadable):
-            raise self.fault(f"{column!r} holds {value.reason}; format the cell as text, and type it again")
+            raise self.fault(f"{column!r} holds {value.reason}; {value.mend}")
         if value is None or value != value:
             return ""
         if isinstance(value, float) and value.is_integer():
@@ -59,10 +60,11 @@ class Row:
 
 
 class MissingColumns(PragmaprobeError):
-    """Of the required columns, the nearest header has `found`, and lacks `missing`."""
+    """Of the required columns, the nearest header has `found`, and lacks `missing`. It holds `present`."""
 
     found = 0
     missing: Collection[str] = ()
+    present: Collection[str] = ()
 
 
 _Read = tuple[list[Row], list[str]]
@@ -71,23 +73,42 @@ _Read = tuple[list[Row], list[str]]
 
 def read_table(path: Path, required: Collection[str]) -> list[Row]:
     """Read every row that is not empty. The header is the first row that names the required columns."""
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise PragmaprobeError(f"{path}: cannot read this kind of file; save it as one of {', '.join(SUFFIXES)}.")
-    limits.require_size(path)
-    if suffix in _WORKBOOKS and path.stat().st_size:
-        rows, notices = _read_workbook(path, required)
-    else:
-        text, encoding = limits.text_and_notices(path)
-        if not text.strip():
-            raise PragmaprobeError(f"{path} is empty; it needs the columns {_listed(required)}, and at least one row.")
-        rows, notices = (_read_delimited if suffix in _DELIMITED else _read_json)(path, text, required)
-        notices = encoding + notices
+    rows, notices = _read_records(path, required) or _read_file(path, required)
     if not rows:
         raise PragmaprobeError(f"{path} has no rows; add at least one.")
     for notice in notices:
         say(notice)
     return rows
+
+
+def _read_records(path: Path, required: Collection[str]) -> _Read | None:
+    """None for a text file or a workbook."""
+    if (records := sources.held(path)) is not None:
+        if not isinstance(records, list):
+            raise PragmaprobeError(
+                f"{path} is a {type(records).__name__}, and a table with {_listed(required)} is needed."
+            )
+    elif path.is_dir():
+        records = frames.read_saved(path)
+    elif path.suffix.lower() in _PARQUET:
+        records = frames.read_parquet(path)
+    else:
+        return None
+    return _rows_of_records(path, records, required), []
+
+
+def _read_file(path: Path, required: Collection[str]) -> _Read:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise PragmaprobeError(f"{path}: cannot read this kind of file; save it as one of {', '.join(SUFFIXES)}.")
+    limits.require_size(path)
+    if suffix in _WORKBOOKS and path.stat().st_size:
+        return _read_workbook(path, required)
+    text, encoding = limits.text_and_notices(path)
+    if not text.strip():
+        raise PragmaprobeError(f"{path} is empty; it needs the columns {_listed(required)}, and at least one row.")
+    rows, notices = (_read_delimited if suffix in _DELIMITED else _read_json)(path, text, required)
+    return rows, encoding + notices
 
 
 def require_whole_characters(place: str, text: str) -> None:
@@ -150,6 +171,10 @@ def _read_workbook(path: Path, required: Collection[str]) -> _Read:
 def _read_json(path: Path, text: str, required: Collection[str]) -> _Read:
     limits.require_shallow_json(path, text)
     records, notices = read_records(path, text, lambda keys: bool(_names(keys) & set(required)))
+    return _rows_of_records(path, records, required), notices
+
+
+def _rows_of_records(path: Path, records: Sequence[Any], required: Collection[str]) -> list[Row]:
     rows = []
     for number, record in enumerate(records, 1):
         place = f"{path}, record {number}"
@@ -159,7 +184,7 @@ def _read_json(path: Path, text: str, required: Collection[str]) -> _Read:
             rows.append(Row(place, dict(zip(_columns(place, record), record.values(), strict=True))))
     if rows:
         _find_header(str(path), [list(dict.fromkeys(name for row in rows for name in row.cells))], required)
-    return rows, notices
+    return rows
 
 
 def _find_header(place: str, candidates: Sequence[Sequence[Any]], required: Collection[str]) -> int:
@@ -174,7 +199,7 @@ def _find_header(place: str, candidates: Sequence[Sequence[Any]], required: Coll
     missing = [name for name in required if name not in nearest]
     present = excerpt(", ".join(sorted(nearest)), 120)
     fault = MissingColumns(f"{place} has no column {_listed(missing)}; add it, or rename one of {present}.")
-    fault.found, fault.missing = len(required) - len(missing), missing
+    fault.found, fault.missing, fault.present = len(required) - len(missing), missing, sorted(nearest)
     raise fault
 
 

@@ -26,6 +26,7 @@ class Unreadable:
     """A cell whose text is lost. It is a fault only in a column that is used."""
 
     reason: str
+    mend: str = "format the cell as text, and type it again"
 
 
 @dataclass(frozen=True)

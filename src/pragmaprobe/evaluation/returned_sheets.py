@@ -6,13 +6,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from pragmaprobe.data.tables import SUFFIXES, MissingColumns, Row, read_table
+from pragmaprobe.data.columns import Layout, read_own_table
+from pragmaprobe.data.sources import is_table, path_of
+from pragmaprobe.data.tables import SUFFIXES, MissingColumns, Row
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.evaluation.ranking_design import SHEET_QUESTION
 from pragmaprobe.progress import say
 
 # What macOS, Windows and office programs leave beside a file. A copy such as "x (1).csv" may be the later save.
 _STRAY = re.compile(r"\._.*|~\$.*|\.~lock\..*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE)
+_LAYOUT = Layout("rankings", ("code", "rank"))
 
 Cells = Mapping[str, Row | None]
 """One file's rows for the answers to one question, by code."""
@@ -50,11 +53,11 @@ def read_rankings(
 
 
 def _read(sources: Sequence[Path], codes: Collection[str]) -> Iterator[tuple[Path, dict[str, Row]]]:
-    paths = [source.expanduser() for source in sources]
+    paths = [path_of(source) for source in sources]
     for path in [path for path in paths if not _STRAY.fullmatch(path.name)] or paths:
-        if not path.exists():
+        if not (is_table(path) or path.is_dir()):
             raise PragmaprobeError(f"{path} is neither a filled sheet nor a folder that holds some.")
-        tables = _read_folder(path) if path.is_dir() else {path: read_table(path, ("code", "rank"))}
+        tables = {path: read_own_table(path, _LAYOUT.names, _LAYOUT)} if is_table(path) else _read_folder(path)
         yield from ((file, _by_code(rows, codes)) for file, rows in tables.items())
 
 
@@ -71,7 +74,7 @@ def _read_folder(folder: Path) -> dict[Path, list[Row]]:
             unread.append(f"{path.name} (if it holds ranks, save it as .xlsx or .csv)")
         else:
             try:
-                tables[path] = read_table(path, ("code", "rank"))
+                tables[path] = read_own_table(path, _LAYOUT.names, _LAYOUT)
             except MissingColumns as error:
                 if error.found:
                     raise

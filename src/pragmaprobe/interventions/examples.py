@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Float
@@ -13,6 +13,7 @@ from pragmaprobe.analysis.effects import contrast, shuffled_signs
 from pragmaprobe.data.catalogue import load_questions
 from pragmaprobe.data.pairs import Pair, pairs_of
 from pragmaprobe.data.questions import QuestionSet, plain
+from pragmaprobe.data.sources import Source
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.layouts import Item
@@ -21,8 +22,8 @@ from pragmaprobe.models.question_prompts import answer_branches
 from pragmaprobe.models.scoring import as_items, note_unknown
 from pragmaprobe.models.unknown import require_distinct
 
-Data = QuestionSet | StimulusSet | str | Path
-"""A name or a path is that of question pairs."""
+Data: TypeAlias = Source
+"""All but loaded stimuli are question pairs."""
 Contrast = Float[np.ndarray, "prompt"]
 
 
@@ -46,11 +47,6 @@ class Examples:
     def of(cls, prompter: Prompter, data: Data, factor: str | None = None) -> "Examples":
         if isinstance(data, StimulusSet):
             return cls.of_stimuli(prompter, data, plain(factor) if factor else data.factors[-1])
-        if not isinstance(data, QuestionSet | str | Path):
-            raise PragmaprobeError(
-                f"data is a {type(data).__name__}. Pass the name or path of question pairs, or the result of "
-                "load_questions or load_stimuli."
-            )
         if factor not in (None, "intent"):
             raise PragmaprobeError(f"Question pairs have no factor {factor!r}; pass stimuli, from load_stimuli.")
         questions = data if isinstance(data, QuestionSet) else load_questions(data, split="train")
