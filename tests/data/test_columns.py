@@ -93,6 +93,14 @@ def test_a_pair_that_does_not_fit_is_refused_with_the_reason(source, column, mes
         pp.load_stimuli(source, column=column)
 
 
+def test_questions_without_our_option_columns_are_pointed_to_the_flag():
+    table = QUESTIONS.rename(columns={"option_a": "Literal", "option_b": "Implied"})
+    with pytest.raises(pp.PragmaprobeError, match="--column option_a=NAME"):
+        pp.load_questions(table)
+    named = pp.load_questions(table, column={"option_a": "Literal", "option_b": "Implied"})
+    assert named.questions == pp.load_questions(QUESTIONS).questions
+
+
 SCALES = "scalar/cross-scale/human_data/"
 PUBLIC = [
     (SCALES + "vt16.csv", "boundedness", "text=neutral_scalar_construction id=scale_id", 43),

@@ -99,7 +99,9 @@ def read_own_table(path: Path, required: Collection[str], layout: Layout) -> lis
     state.applied.update(pairs)
     state.headers.append((path, layout, header))
     for pair in pairs:
-        if pair.theirs in layout and pair.ours != UNUSED and not any(each.ours == pair.theirs for each in pairs):
+        # An item already stands for a group.
+        harmless = pair.ours == UNUSED or (pair.ours, pair.theirs) == ("group", "item")
+        if pair.theirs in layout and not (harmless or any(each.ours == pair.theirs for each in pairs)):
             say(
                 f"{path}: {pair.theirs!r} is read as {pair.ours!r} alone. To read it as both, add "
                 f"--column {pair.theirs}={pair.theirs}."

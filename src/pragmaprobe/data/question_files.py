@@ -101,7 +101,8 @@ def _options(row: Row) -> list[_Option]:
                 raise row.fault("its option_types do not match its options; give one for each")
             kinds += [""] * (len(labelled) - len(kinds))
     if len(set(labelled.values()) - {""}) < 2:
-        raise row.fault("it needs two different options, in columns option_a, option_b, ... or a list in 'options'")
+        need = "it needs two different options, in columns option_a, option_b, ... or a list in 'options'"
+        raise row.fault(need if labelled else f"{need}. --column option_a=NAME reads a column under its own name")
     return [_Option(label, text, plain(kind)) for (label, text), kind in zip(labelled.items(), kinds, strict=True)]
 
 
