@@ -11,7 +11,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.intervals import mean_interval
 from pragmaprobe.data.arm_key import ARM
-from pragmaprobe.experiments.human_study.tables import ranking_tables
+from pragmaprobe.evaluation.ranking_tables import ranking_tables
 
 QUALITY = np.array([1.0, 0.0, 0.0])
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import settings
 from tqdm import tqdm
 
-from pragmaprobe.experiments import publishing
 from pragmaprobe.reports import page
+from pragmaprobe.runs import publishing
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_UPDATE_CHECK"] = "1"

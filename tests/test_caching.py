@@ -10,7 +10,7 @@ import pragmaprobe as pp
 from pragmaprobe import caching
 from pragmaprobe.cli import app
 from pragmaprobe.data import mapped
-from pragmaprobe.experiments.crossover import study
+from pragmaprobe.experiments.stimuli import crossover as study
 from tests import pages, tiny
 
 

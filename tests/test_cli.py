@@ -1,9 +1,7 @@
-import inspect
 import signal
 import subprocess
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -12,8 +10,12 @@ import torch
 import typer
 from typer.testing import CliRunner
 
+import pragmaprobe as pp
 from pragmaprobe.cli import app
-from pragmaprobe.experiments.commands import plain_endings, template_options
+from pragmaprobe.experiments import settings_of
+from pragmaprobe.runs.commands import plain_endings
+from pragmaprobe.runs.settings import gather
+from pragmaprobe.runs.settings_file import read_settings
 from tests import planted, tiny
 
 MODULE = [sys.executable, "-m", "pragmaprobe.experiments.layer_depth"]
@@ -35,7 +37,7 @@ STUDIES = [
 
 
 def settings(study):
-    return import_module(f"pragmaprobe.experiments.{study}.study").Settings
+    return settings_of(study.replace("_", "-"))
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +56,8 @@ def test_help_does_not_import_torch(module):
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_every_setting_is_a_flag(study):
-    command = import_module(f"pragmaprobe.experiments.{study}.command").command
-    assert set(inspect.signature(command).parameters) == {*settings(study).model_fields, "config"}
+    flags = {each.name: each.help for each in typer.main.get_command(app).commands[study.replace("_", "-")].params}
+    assert set(flags) == {*settings(study).model_fields, "config"} and all(flags.values())
 
 
 def test_every_settings_file_fits_its_studys_options():
@@ -63,7 +65,7 @@ def test_every_settings_file_fits_its_studys_options():
     assert paths
     for path in paths:
         [study] = [name for name in STUDIES if f'out = "runs/{name.replace("_", "-")}' in path.read_text()]
-        assert settings(study).gather(path, {"limit": 5}).limit == 5
+        assert gather(settings(study), study, {"limit": 5}, *read_settings(path))[0].limit == 5
 
 
 @pytest.mark.parametrize(
@@ -140,7 +142,7 @@ def test_running_out_of_a_cpus_memory_ends_on_one_line(capsys):
 
 
 def test_template_options_keep_their_types():
-    assert template_options(["think=False", "n=2", "date=1 May", "x=a=b"]) == {
+    assert pp.Settings(template_option=["think=False", "n=2", "date=1 May", "x=a=b"]).template_option == {
         "think": False,
         "n": 2,
         "date": "1 May",

@@ -35,7 +35,7 @@ LAUNCHED = """
 import json, os, sys
 from pragmaprobe import storage
 from pragmaprobe.models import engine
-from pragmaprobe.experiments import publishing
+from pragmaprobe.runs import publishing
 
 publishing.remembered = lambda key, draw: {}
 model, out = sys.argv[1:]

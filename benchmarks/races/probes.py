@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 import pragmaprobe as pp
 from pragmaprobe.analysis.design import crossed
 from pragmaprobe.analysis.probing import fit_all
-from pragmaprobe.experiments.probe.measures import direct_acts, tasks
+from pragmaprobe.analysis.tables.probes import direct_acts, tasks
 from races.timing import Peer, Race
 
 

@@ -16,7 +16,7 @@ from pragmaprobe.analysis.intervals import (
 )
 from pragmaprobe.analysis.judge_rule import LEAST_GAP, LEAST_WINS, audit_outcome
 from pragmaprobe.analysis.lnrs import length_factor, relative_score
-from pragmaprobe.experiments.intervene.claims import claims
+from pragmaprobe.interventions.effects.tests import claims
 
 DESIGNS = {
     "equal groups": [2] * 48,

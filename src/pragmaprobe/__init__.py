@@ -17,24 +17,23 @@ if TYPE_CHECKING:
     from pragmaprobe.data.states import load_states as load_states
     from pragmaprobe.data.stimulus_catalogue import load_stimuli as load_stimuli
     from pragmaprobe.errors import PragmaprobeError as PragmaprobeError
-    from pragmaprobe.experiments.compare.analysis import compare_from_states as compare_from_states
-    from pragmaprobe.experiments.compare.study import compare as compare
-    from pragmaprobe.experiments.crossover.analysis import crossover_from_states as crossover_from_states
-    from pragmaprobe.experiments.crossover.study import crossover as crossover
-    from pragmaprobe.experiments.evaluate.study import evaluate as evaluate
-    from pragmaprobe.experiments.human_study.study import human_study as human_study
-    from pragmaprobe.experiments.intervene.study import intervene as intervene
-    from pragmaprobe.experiments.judge_audit.study import judge_audit as judge_audit
-    from pragmaprobe.experiments.layer_depth.study import layer_depth as layer_depth
-    from pragmaprobe.experiments.lnrs.study import lnrs_study as lnrs_study
-    from pragmaprobe.experiments.probe.analysis import probe_from_states as probe_from_states
-    from pragmaprobe.experiments.probe.study import probe as probe
-    from pragmaprobe.experiments.prompting.study import prompting as prompting
-    from pragmaprobe.experiments.publishing import report as report
-    from pragmaprobe.experiments.refgame.study import refgame_study as refgame_study
-    from pragmaprobe.experiments.result import Result as Result
-    from pragmaprobe.experiments.tune.study import tune as tune
-    from pragmaprobe.experiments.tuning_study.study import tuning_study as tuning_study
+    from pragmaprobe.experiments import merge as merge
+    from pragmaprobe.experiments.answers.evaluate import evaluate as evaluate
+    from pragmaprobe.experiments.answers.human_study import human_study as human_study
+    from pragmaprobe.experiments.answers.judge_audit import judge_audit as judge_audit
+    from pragmaprobe.experiments.answers.lnrs import lnrs_study as lnrs_study
+    from pragmaprobe.experiments.answers.prompting import prompting as prompting
+    from pragmaprobe.experiments.edits.intervene import intervene as intervene
+    from pragmaprobe.experiments.stimuli.compare import compare as compare
+    from pragmaprobe.experiments.stimuli.compare import compare_from_states as compare_from_states
+    from pragmaprobe.experiments.stimuli.crossover import crossover as crossover
+    from pragmaprobe.experiments.stimuli.crossover import crossover_from_states as crossover_from_states
+    from pragmaprobe.experiments.stimuli.probe import probe as probe
+    from pragmaprobe.experiments.stimuli.probe import probe_from_states as probe_from_states
+    from pragmaprobe.experiments.tuned.layer_depth import layer_depth as layer_depth
+    from pragmaprobe.experiments.tuned.refgame import refgame_study as refgame_study
+    from pragmaprobe.experiments.tuned.tune import tune as tune
+    from pragmaprobe.experiments.tuned.tuning_study import tuning_study as tuning_study
     from pragmaprobe.interventions.directions import Direction as Direction
     from pragmaprobe.interventions.directions import fit_direction as fit_direction
     from pragmaprobe.interventions.directions import load_direction as load_direction
@@ -54,52 +53,67 @@ if TYPE_CHECKING:
     from pragmaprobe.models.loading import load_model as load_model
     from pragmaprobe.models.model import Model as Model
     from pragmaprobe.models.scoring import score as score
+    from pragmaprobe.options import Settings as Settings
+    from pragmaprobe.options import option as option
+    from pragmaprobe.runs.jobs import Job as Job
+    from pragmaprobe.runs.publishing import report as report
+    from pragmaprobe.runs.result import Analysis as Analysis
+    from pragmaprobe.runs.result import Result as Result
+    from pragmaprobe.runs.run import Run as Run
+    from pragmaprobe.runs.study import Study as Study
 
 # Names load on first use, so that `--help` does not wait for torch.
 _HOMES = {
+    "Analysis": "runs.result",
     "Attribution": "interventions.heads",
     "Direction": "interventions.directions",
     "Eraser": "interventions.erasure",
+    "Job": "runs.jobs",
     "Model": "models.model",
     "PragmaprobeError": "errors",
-    "Result": "experiments.result",
+    "Result": "runs.result",
+    "Run": "runs.run",
+    "Settings": "options",
     "States": "data.states",
+    "Study": "runs.study",
     "ablate": "interventions.heads",
     "across_processes": "models.launch",
     "attribute_heads": "interventions.heads",
     "capture": "models.capture",
-    "compare": "experiments.compare.study",
-    "compare_from_states": "experiments.compare.analysis",
-    "crossover": "experiments.crossover.study",
-    "crossover_from_states": "experiments.crossover.analysis",
+    "compare": "experiments.stimuli.compare",
+    "compare_from_states": "experiments.stimuli.compare",
+    "crossover": "experiments.stimuli.crossover",
+    "crossover_from_states": "experiments.stimuli.crossover",
     "erase": "interventions.erasure",
-    "evaluate": "experiments.evaluate.study",
+    "evaluate": "experiments.answers.evaluate",
     "fit_direction": "interventions.directions",
     "fit_eraser": "interventions.erasure",
     "generate": "models.generation",
     "graft": "interventions.grafting",
-    "human_study": "experiments.human_study.study",
-    "intervene": "experiments.intervene.study",
-    "judge_audit": "experiments.judge_audit.study",
-    "layer_depth": "experiments.layer_depth.study",
+    "human_study": "experiments.answers.human_study",
+    "intervene": "experiments.edits.intervene",
+    "judge_audit": "experiments.answers.judge_audit",
+    "layer_depth": "experiments.tuned.layer_depth",
     "lens": "interventions.lens",
     "lnrs": "analysis.lnrs",
-    "lnrs_study": "experiments.lnrs.study",
+    "lnrs_study": "experiments.answers.lnrs",
     "load_direction": "interventions.directions",
     "load_model": "models.loading",
     "load_questions": "data.catalogue",
     "load_states": "data.states",
     "load_stimuli": "data.stimulus_catalogue",
+    "merge": "experiments",
+    "option": "options",
     "patch": "interventions.patching",
-    "probe": "experiments.probe.study",
-    "probe_from_states": "experiments.probe.analysis",
-    "prompting": "experiments.prompting.study",
-    "refgame_study": "experiments.refgame.study",
-    "report": "experiments.publishing",
+    "probe": "experiments.stimuli.probe",
+    "probe_from_states": "experiments.stimuli.probe",
+    "prompting": "experiments.answers.prompting",
+    "refgame_study": "experiments.tuned.refgame",
+    "report": "runs.publishing",
     "score": "models.scoring",
     "steer": "interventions.steering",
-    "tune": "experiments.tune.study",
-    "tuning_study": "experiments.tuning_study.study",
+    "tune": "experiments.tuned.tune",
+    "tuning_study": "experiments.tuned.tuning_study",
 }
 __all__ = list(_HOMES)
 

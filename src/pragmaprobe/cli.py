@@ -1,42 +1,70 @@
 """The `pragmaprobe` command."""
 
-from pragmaprobe.experiments.commands import new_app
-from pragmaprobe.experiments.compare.command import command as compare
-from pragmaprobe.experiments.crossover.command import command as crossover
-from pragmaprobe.experiments.evaluate.command import command as evaluate
-from pragmaprobe.experiments.human_study.command import command as human_study
-from pragmaprobe.experiments.intervene.command import command as intervene
-from pragmaprobe.experiments.judge_audit.command import command as judge_audit
-from pragmaprobe.experiments.layer_depth.command import command as layer_depth
-from pragmaprobe.experiments.lnrs.command import command as lnrs
-from pragmaprobe.experiments.probe.command import command as probe
-from pragmaprobe.experiments.prompting.command import command as prompting
-from pragmaprobe.experiments.refgame.command import command as refgame
-from pragmaprobe.experiments.tune.command import command as tune
-from pragmaprobe.experiments.tuning_study.command import command as tuning_study
-from pragmaprobe.upkeep import cache, report
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pragmaprobe import experiments
+from pragmaprobe.options import RunOptions
+from pragmaprobe.runs.commands import new_app, plain_endings, show
+from pragmaprobe.storage import cache_folder
 
 app = new_app()
-app.command("layer-depth")(layer_depth)
-app.command("crossover")(crossover)
-app.command("probe")(probe)
-app.command("compare")(compare)
-app.command("evaluate")(evaluate)
-app.command("prompting")(prompting)
-app.command("lnrs")(lnrs)
-app.command("judge-audit")(judge_audit)
-app.command("human-study")(human_study)
-app.command("tune")(tune)
-app.command("tuning-study")(tuning_study)
-app.command("intervene")(intervene)
-app.command("refgame")(refgame)
-app.command("report")(report)
-app.command("cache")(cache)
+for name in experiments.STUDIES:
+    app.command(name)(experiments.command(name))
 
 
 @app.callback(no_args_is_help=True)
 def studies() -> None:
     """Find out whether, and at which layers, a language model represents what a speaker means."""
+
+
+@app.command()
+def report(
+    run: Annotated[Path, Argument(help="The folder of a finished run.")],
+    latex: Annotated[bool, Option("--latex", help="Also write the tables as LaTeX, to latex/.")] = False,
+    hide_texts: Annotated[
+        bool | None, Option("--hide-texts/--show-texts", help=RunOptions.model_fields["hide_texts"].description)
+    ] = None,
+) -> None:
+    """Draw a run's page and figures again from its tables, with no model."""
+    from pragmaprobe.runs import publishing
+
+    with plain_endings():
+        result = publishing.report(run, latex=latex, hide_texts=hide_texts)
+    show(result)
+
+
+@app.command()
+def merge(
+    runs: Annotated[list[Path], Argument(help="The folders of finished runs of one study.")],
+    out: Annotated[Path, Option(help="A new folder for the joined run.")],
+) -> None:
+    """Join runs that were made apart, as by a cluster's job array, into what one run would give."""
+    with plain_endings():
+        result = experiments.merge(runs, out)
+    show(result)
+
+
+@app.command()
+def cache(
+    max_gb: Annotated[float | None, Option(min=0, help="Prune to this size, the longest unused first.")] = None,
+    max_days: Annotated[float | None, Option(min=0, help="Prune what has not been used for this long.")] = None,
+    clear: Annotated[bool, Option("--clear", help="Prune all that was computed. Downloaded sets stay.")] = False,
+) -> None:
+    """Show the cache's size, and prune it."""
+    from pragmaprobe.caching import prune, usage
+
+    with plain_endings():
+        if clear or max_gb is not None or max_days is not None:
+            freed = prune(0 if clear else None if max_gb is None else max_gb * 1e9, max_days)
+            typer.echo(f"Freed {freed / 1e6:,.1f} MB.")
+        sizes = usage()
+    typer.echo(f"{cache_folder()} holds {sum(sizes.values()) / 1e6:,.1f} MB.")
+    for kind, size in sizes.items():
+        typer.echo(f"{size / 1e6:12,.1f} MB  {kind}")
 
 
 def main() -> None:

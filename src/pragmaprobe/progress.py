@@ -51,10 +51,10 @@ class Progress:
     def stage(self, name: str, work: float = 1.0) -> Advance:
         before = self._handed_out
         self._handed_out += work
-        return lambda share: self._show(name, (before + share * work) / self._work)
+        return lambda share: self.show(name, before + share * work)
 
-    def _show(self, name: str, done: float) -> None:
-        now = time.monotonic()
+    def show(self, name: str, work_done: float) -> None:
+        now, done = time.monotonic(), work_done / self._work
         if team().rank or done <= 0 or now - self._start < SECONDS_BEFORE_BAR:
             return
         left = timedelta(seconds=round((now - self._start) * max(1 - done, 0) / done))
@@ -65,3 +65,8 @@ class Progress:
         elif now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
             say(line)
+
+
+def portion(advance: Advance, index: int, count: int) -> Advance:
+    """The `Advance` of one of `count` equal portions of a stage."""
+    return lambda share: advance((index + share) / count)

@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 import pragmaprobe as pp
-from pragmaprobe.experiments.settings import read_toml
+from pragmaprobe.runs.settings_file import read_settings
 
 HEADER = "question,a,b,answer,text,form,intent,image,caption\n"
 READER = """
@@ -98,4 +98,4 @@ def test_brackets_inside_a_text_are_no_nesting(tmp_path):
 def test_a_settings_file_has_limits_too(tmp_path, content):
     (tmp_path / "s.toml").write_text(content)
     with pytest.raises(pp.PragmaprobeError, match=r"Cannot read .* as TOML"):
-        read_toml(tmp_path / "s.toml")
+        read_settings(tmp_path / "s.toml")

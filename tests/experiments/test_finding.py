@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pragmaprobe.data.arm_key import UNTUNED
 from pragmaprobe.data.questions import Question, QuestionSet
-from pragmaprobe.experiments.arms.records import UNTUNED
-from pragmaprobe.experiments.arms.tables import build_tables
-from pragmaprobe.experiments.layer_depth.finding import finding
+from pragmaprobe.evaluation.arm_tables import build_tables
+from pragmaprobe.findings.layer_depth import depth_finding
 
 SIZE = 100
 TEST = QuestionSet("quiz", tuple(Question(str(item), "Why?", ("x", "y"), 0) for item in range(SIZE)))
@@ -33,7 +33,7 @@ def tables_for(*arms):
 
 def test_the_sentence_tells_gains_losses_and_null_results_apart():
     tables = tables_for(("25-30", 0, 25), ("9-30", 0, 60), ("17-30", 0, 42))
-    assert finding(tables["contrasts"]) == (
+    assert depth_finding(tables["contrasts"]) == (
         "In m, DPO on drills raised accuracy on quiz with layers 9-30 (+20.0 points) and lowered accuracy on quiz "
         "with layers 25-30 (-15.0 points), with no reliable difference for 17-30 (+2.0 points)."
     )
@@ -49,7 +49,7 @@ def test_the_sentence_tells_gains_losses_and_null_results_apart():
 def test_a_difference_that_would_pass_alone_is_not_claimed_among_three():
     contrasts = tables_for(("9-30", 0, 46), ("17-30", 0, 41), ("25-30", 0, 40))["contrasts"]
     assert contrasts.loc[0, ["p", "p_holm"]].tolist() == pytest.approx([2 / 64, 6 / 64])
-    sentence = finding(contrasts)
+    sentence = depth_finding(contrasts)
     assert "made no reliable difference to accuracy" in sentence and "raised" not in sentence
 
 
@@ -63,7 +63,7 @@ def test_accuracy_and_pair_accuracy_share_one_correction():
         ["accuracy", 2 / 64, 4 / 64],
         ["pair_accuracy", 2 / 64, 4 / 64],
     ]
-    assert "no reliable difference to pair accuracy" in finding(contrasts)
+    assert "no reliable difference to pair accuracy" in depth_finding(contrasts)
 
 
 def test_seeds_are_averaged_and_do_not_multiply_the_evidence():
@@ -82,7 +82,7 @@ def test_two_arms_are_compared_on_the_seeds_that_both_have():
 
 def test_each_model_is_compared_with_its_own_base():
     parts = [part("base", None, 40), part("9-30", 0, 41), part("base", None, 10, "n"), part("9-30", 0, 41, "n")]
-    assert finding(build_tables(parts, [TEST], "layers")["contrasts"]).startswith(
+    assert depth_finding(build_tables(parts, [TEST], "layers")["contrasts"]).startswith(
         "In m and n, DPO on drills reliably raised accuracy in 1 and lowered it in 0 of 2 comparisons with the base, "
         "most with layers 9-30 of n on quiz (+31.0 points"
     )

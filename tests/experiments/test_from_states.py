@@ -10,7 +10,7 @@ import torch
 from matplotlib.figure import Figure
 
 import pragmaprobe as pp
-from pragmaprobe.experiments.crossover.controls import finding
+from pragmaprobe.findings.crossover import crossover_finding
 from tests import pages, planted
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -80,7 +80,7 @@ def test_an_advantage_is_the_models_gap_less_the_rivals(crossing):
 def test_a_verdict_on_which_seeds_disagree_is_not_given(crossing):
     controls = crossing.tables["controls"]
     other = controls.assign(seed=1, survives=controls["survives"] & (controls["control"] != "the bag of words"))
-    said = finding(crossing.tables | {"controls": pd.concat([controls, other])}, ["form", "intent"])
+    said = crossover_finding(crossing.tables | {"controls": pd.concat([controls, other])}, ["form", "intent"])
     assert "the seeds disagree about the bag of words" in said and said.count("bag of words") == 1
 
 

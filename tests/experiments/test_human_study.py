@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import pragmaprobe as pp
 from pragmaprobe.cli import app
 from pragmaprobe.evaluation.rankings import kendall_w
-from pragmaprobe.reports.run_folder import open_run
+from pragmaprobe.runs.folder import open_run
 from tests.pages import assert_presentable, files, words
 
 QUALITY = {"base-7b": 1, "sft-7b": 2, "dpo-7b": 3}

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import pragmaprobe as pp
 from pragmaprobe.cli import app
 from pragmaprobe.data.tidy import where
-from pragmaprobe.experiments.intervene.settings import Settings
+from pragmaprobe.experiments.intervene import InterveneSettings
 from pragmaprobe.reports.intervene_figures import patching_figure
 from tests import mechanism, pages, tiny
 from tests.extras import needs_interp
@@ -232,4 +232,4 @@ def test_a_dry_run_counts_the_pairs_and_writes_nothing(folder, tmp_path):
 
 
 def test_only_data_that_is_not_named_is_sampled():
-    assert [Settings.gather(None, each).limit for each in ({}, {"limit": 5}, {"test": "scenarios"})] == [96, 5, None]
+    assert [InterveneSettings(**each).limit for each in ({}, {"limit": 5}, {"test": "scenarios"})] == [96, 5, None]

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import pragmaprobe as pp
-from pragmaprobe.experiments.arms import sweep
+from pragmaprobe.tuning import arm as tuning
 from tests import tiny
 from tests.pages import assert_presentable, files, without_pictures
 
@@ -34,13 +34,13 @@ def unbroken(options, tmp_path_factory):
 @pytest.fixture
 def trained(monkeypatch):
     """The arms that were really tuned."""
-    seen, real = [], sweep.train
+    seen, real = [], tuning.train
 
     def counting(base, scope, lesson, *rest):
         seen.append((scope.layers_name, lesson.seed))
         return real(base, scope, lesson, *rest)
 
-    monkeypatch.setattr(sweep, "train", counting)
+    monkeypatch.setattr(tuning, "train", counting)
     return seen
 
 
@@ -84,7 +84,7 @@ def test_the_shift_is_exactly_zero_below_each_range_and_not_within_it(unbroken):
 
 
 def test_each_arm_gets_the_tables_that_compare_gives_for_its_weights(options, tmp_path, monkeypatch):
-    real = sweep.train
+    real = tuning.train
 
     def saving(*arguments, **others):
         tuned = real(*arguments, **others)
@@ -92,7 +92,7 @@ def test_each_arm_gets_the_tables_that_compare_gives_for_its_weights(options, tm
         tiny.tokenizer().save_pretrained(tmp_path / "arm")
         return tuned
 
-    monkeypatch.setattr(sweep, "train", saving)
+    monkeypatch.setattr(tuning, "train", saving)
     arms = pp.layer_depth(**options | {"layers": "2-3"}, out=tmp_path / "depth").tables
     compared = pp.compare([options["model"], tmp_path / "arm"], limit=12, **tiny.EXACT, out=tmp_path / "compare").tables
     assert np.sign(arms["similarity"]["shift"]).tolist() == [0, 0, 1, 1]
@@ -133,11 +133,11 @@ def test_kept_weights_hold_only_the_range_and_load_as_the_arm(options, tmp_path,
 
 
 def test_a_second_training_that_goes_elsewhere_is_refused(options, tmp_path, monkeypatch):
-    options, real = options | {"layers": "3", "max_new_tokens": 2, "out": tmp_path}, sweep.train
+    options, real = options | {"layers": "3", "max_new_tokens": 2, "out": tmp_path}, tuning.train
     pp.layer_depth(**options)
     pp.layer_depth(**options, free_answers=True)
     monkeypatch.setattr(
-        sweep, "train", lambda base, scope, lesson, *rest: real(base, scope, replace(lesson, seed=9), *rest)
+        tuning, "train", lambda base, scope, lesson, *rest: real(base, scope, replace(lesson, seed=9), *rest)
     )
     with pytest.raises(pp.PragmaprobeError, match="would mix two models"):
         pp.layer_depth(**options, keep_weights=True)
@@ -152,7 +152,7 @@ def test_the_page_opens_with_the_finding_and_needs_no_other_file(unbroken):
 
 
 def test_an_interrupted_run_loses_only_the_arm_in_hand(unbroken, options, tmp_path, trained, monkeypatch):
-    counting = sweep.train
+    counting = tuning.train
 
     def interrupted(*arguments, **others):
         if trained:
@@ -160,7 +160,7 @@ def test_an_interrupted_run_loses_only_the_arm_in_hand(unbroken, options, tmp_pa
         return counting(*arguments, **others)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sweep, "train", interrupted)
+        patch.setattr(tuning, "train", interrupted)
         pp.layer_depth(**options, out=tmp_path)
     pp.layer_depth(**options, out=tmp_path)
     assert trained == [("2-3", 0), ("3-3", 0)]

@@ -10,7 +10,7 @@ import pragmaprobe as pp
 from pragmaprobe.cli import app
 from pragmaprobe.evaluation import judges
 from pragmaprobe.evaluation.audit import audit_answers
-from pragmaprobe.experiments.judging import lengths
+from pragmaprobe.experiments.answers import judging as judging_jobs
 from tests import tiny
 from tests.judging import QUESTIONS, fair, gullible, shown
 from tests.pages import assert_presentable, files, words
@@ -191,7 +191,7 @@ def test_a_template_option_reaches_a_local_judge_beside_a_model_that_lacks_it(se
 
 
 def test_a_tokenizer_that_cannot_be_had_names_words_before_any_request(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(lengths, "WITHOUT_A_LOCAL_MODEL", str(tmp_path / "absent"))
+    monkeypatch.setattr(judging_jobs, "WITHOUT_A_LOCAL_MODEL", str(tmp_path / "absent"))
     with pytest.raises(pp.PragmaprobeError, match="--length-tokenizer words"):
         run(server, tmp_path / "run", length_tokenizer=None)
     assert not server.requests

@@ -11,9 +11,10 @@ from typer.testing import CliRunner
 import pragmaprobe as pp
 from pragmaprobe.cli import app
 from pragmaprobe.data.tidy import where
-from pragmaprobe.experiments.refgame.finding import finding
-from pragmaprobe.experiments.refgame.match import Match
-from pragmaprobe.experiments.refgame.settings import Settings
+from pragmaprobe.experiments.refgame import RefgameSettings
+from pragmaprobe.experiments.tuned.refgame_jobs import Game
+from pragmaprobe.findings.refgame import game_finding
+from pragmaprobe.runs.settings_file import read_settings
 from tests import pages, tiny, tiny_vision
 
 SMALL = {"limit": 6, "pool": 3, "max_new_tokens": 4, "samples": 2, "lora": 2, "batch_size": 3, "learning_rate": 0.05}
@@ -73,10 +74,10 @@ def test_an_interrupted_run_that_gains_a_listener_equals_an_unbroken_one(whole, 
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Match, "_rerank", stop)
+        patch.setattr(Game, "rerank", stop)
         pp.refgame_study(speaker, out=tmp_path, listener="exact", **SMALL)
     assert len(pd.read_csv(tmp_path / "tables/pairs.csv")) == 6
-    monkeypatch.setattr("pragmaprobe.experiments.refgame.match.train", None)
+    monkeypatch.setattr("pragmaprobe.tuning.arm.train", None)
     assert "No other listener" in pp.refgame_study(speaker, out=tmp_path, listener="exact", **SMALL).finding
     for name, table in pp.refgame_study(speaker, out=tmp_path, **SMALL).tables.items():
         pd.testing.assert_frame_equal(table, whole[0].tables[name], atol=1e-4)
@@ -158,7 +159,7 @@ def test_bad_input_ends_on_one_line_before_any_work(speaker, photos, monkeypatch
 
 
 def test_the_papers_recipe_has_its_rates():
-    settings = Settings.gather(Path(__file__).parents[2] / "experiments/wu/refgame.toml", {})
+    settings = RefgameSettings(**read_settings(Path(__file__).parents[2] / "experiments/wu/refgame.toml")[0].options)
     assert (settings.learning_rate, settings.batch_size, settings.optimizer) == (1e-7, 16, "adamw")
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
     stock = transformers.get_cosine_schedule_with_warmup(optimizer, 30, 1000).lr_lambdas[0]
@@ -170,4 +171,4 @@ def test_the_finding_gives_the_farther_end_of_a_lopsided_interval(whole):
     tables = whole[0].tables
     perfect = tables["recall"].assign(recall=1.0, low=0.93, high=1.0)
     record = json.loads((whole[0].report.parent / "run.json").read_text())
-    assert "uncertain by up to 7 points" in finding(tables | {"recall": perfect}, record)
+    assert "uncertain by up to 7 points" in game_finding(tables | {"recall": perfect}, record)

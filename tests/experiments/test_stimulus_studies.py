@@ -11,7 +11,7 @@ import peft
 import pytest
 
 import pragmaprobe as pp
-from pragmaprobe.experiments.stimulus_study import session
+from pragmaprobe.runs import models as specs
 from tests import pages, planted, tiny
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -170,7 +170,7 @@ def test_compare_takes_checkpoints_adapters_and_other_models_with_one_in_memory(
     lora = peft.LoraConfig(target_modules=["v_proj"], layers_to_transform=[2], init_lora_weights=False)
     peft.get_peft_model(pp.load_model(base, **tiny.EXACT).network, lora).save_pretrained(tmp_path / "adapter")
     models = [base, tuned, str(tmp_path / "adapter"), tiny.save(tmp_path / "other", "gpt2", n_layer=2)]
-    loaded, real = [], session.load_model
+    loaded, real = [], specs.load_model
 
     def alone(*arguments, **others):
         gc.collect()
@@ -179,7 +179,7 @@ def test_compare_takes_checkpoints_adapters_and_other_models_with_one_in_memory(
         loaded.append(weakref.ref(model.network))
         return model
 
-    monkeypatch.setattr(session, "load_model", alone)
+    monkeypatch.setattr(specs, "load_model", alone)
     result = pp.compare(**options | {"model": models}, out=tmp_path / "run")
     shifts = result.tables["similarity"].groupby("model")["shift"].agg(list)
     before, after = (plain_states(model, "chat")[:, 2] for model in (base, tuned))

@@ -6,8 +6,8 @@ import transformers
 from peft import AutoPeftModelForCausalLM
 
 import pragmaprobe as pp
-from pragmaprobe.experiments.training_questions import training_hashes
 from pragmaprobe.models.trained_on import ENTRY, FILE
+from pragmaprobe.runs.training_questions import training_hashes
 from tests import tiny, tiny_vision
 from tests.server import serving
 
@@ -88,7 +88,7 @@ def test_the_other_studies_leave_them_out_too(made, tmp_path):
 
 
 def test_examples_are_no_training_questions_where_others_are_left(made, tmp_path, monkeypatch):
-    from pragmaprobe.experiments.evaluate import study
+    from pragmaprobe.experiments.answers import evaluate as study
 
     drawn, real = [], study.draw_examples
     monkeypatch.setattr(study, "draw_examples", lambda *arguments: drawn.append(real(*arguments)) or drawn[-1])

@@ -9,8 +9,8 @@ from peft import AutoPeftModelForCausalLM
 from transformers.integrations import integration_utils
 
 import pragmaprobe as pp
-from pragmaprobe.experiments.settings import StudySettings
 from pragmaprobe.models import loading
+from pragmaprobe.tuning import arm as tuning
 from pragmaprobe.tuning import training
 from tests import tiny
 from tests.pages import assert_presentable, files
@@ -30,10 +30,9 @@ def scores(model, **options):
 
 @pytest.mark.parametrize("more", [{"objective": "sft"}, {"layers": "3"}, {"lora": 2, "layers": "2-3"}], ids=str)
 def test_the_checkpoint_loads_in_plain_transformers_or_peft(options, more, tmp_path, monkeypatch):
-    from pragmaprobe.experiments.tune import study
 
-    seen, real = [], study.train
-    monkeypatch.setattr(study, "train", lambda *arguments: seen.append(real(*arguments)) or seen[0])
+    seen, real = [], tuning.train
+    monkeypatch.setattr(tuning, "train", lambda *arguments: seen.append(real(*arguments)) or seen[0])
     monkeypatch.chdir(Path(options["model"]).parent)
     result = pp.tune(**options | more | {"model": Path(options["model"]).name}, out=tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -68,7 +67,9 @@ def test_where_auto_means_bfloat16_a_tuned_model_and_its_base_still_get_float32(
         torch.float32,
     ]
     assert (
-        pp.load_model(options["model"], **StudySettings(model=[options["model"], tmp_path / "model"]).loading).dtype
+        pp.load_model(
+            options["model"], **pp.Run(pp.Settings(model=[options["model"], tmp_path / "model"]), None, {}).loading
+        ).dtype
         == torch.float32
     )
     pp.load_model(tmp_path / "model", dtype="bfloat16")

@@ -7,11 +7,11 @@ from scipy import stats
 
 import pragmaprobe as pp
 from pragmaprobe.data.tidy import where
-from pragmaprobe.experiments.arms import sweep
-from pragmaprobe.experiments.arms.design import load_data
-from pragmaprobe.experiments.arms.habits import habits
-from pragmaprobe.experiments.tuning_study.finding import finding
-from pragmaprobe.experiments.tuning_study.settings import Settings
+from pragmaprobe.experiments.tuned.sweep_inputs import load_data
+from pragmaprobe.experiments.tuning_study import TuningStudySettings
+from pragmaprobe.findings.arms import answer_bias
+from pragmaprobe.findings.tuning_study import tuning_finding
+from pragmaprobe.tuning.checkpoints import Checkpoint
 from tests import tiny
 from tests.pages import assert_presentable, without_pictures
 
@@ -84,7 +84,7 @@ def test_the_intervals_across_seeds_are_students(result):
 def test_a_run_that_is_stopped_within_an_arm_and_gains_a_seed_equals_an_unbroken_one(
     result, options, tmp_path, monkeypatch
 ):
-    real = sweep.Checkpoint.save
+    real = Checkpoint.save
 
     def stop(self, optimizer, weights, curve):
         real(self, optimizer, weights, curve)
@@ -92,7 +92,7 @@ def test_a_run_that_is_stopped_within_an_arm_and_gains_a_seed_equals_an_unbroken
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sweep.Checkpoint, "save", stop)
+        patch.setattr(Checkpoint, "save", stop)
         pp.tuning_study(**options | {"seed": 0}, checkpoint_steps=1, out=tmp_path)
     pp.tuning_study(**options, out=tmp_path)
     assert without_pictures(tmp_path) == without_pictures(result.report.parent)
@@ -110,7 +110,7 @@ def test_a_run_that_is_stopped_within_an_arm_and_gains_a_seed_equals_an_unbroken
 )
 def test_the_finding_follows_the_tests(result, difference, reliable, seed_low, words):
     planted = {"difference": difference, "reliable": reliable, "seed_low": seed_low, "seed_high": 0.2}
-    assert words in finding(
+    assert words in tuning_finding(
         result.tables | {"contrasts": result.tables["contrasts"].assign(**planted)}, ["form", "intent"]
     )
 
@@ -122,7 +122,7 @@ def test_the_finding_speaks_of_each_factor(result):
 def test_the_finding_claims_nothing_of_what_was_not_measured(result):
     tables = {name: table for name, table in result.tables.items() if name != "search"}
     tables |= {"retention": tables["retention"].query("objective != 'sft'").assign(reliable=False)}
-    sentence = finding(tables | {"arms": tables["arms"].assign(learning_rate=[1, 1, 2, 2])}, ["form", "intent"])
+    sentence = tuning_finding(tables | {"arms": tables["arms"].assign(learning_rate=[1, 1, 2, 2])}, ["form", "intent"])
     assert "fell after DPO. Retention was not tested after SFT." in sentence and "share" not in sentence
 
 
@@ -130,19 +130,19 @@ def test_the_finding_claims_nothing_of_what_was_not_measured(result):
 def test_an_arm_that_gives_one_answer_to_nearly_all_questions_is_named(result, odd, right, warned):
     key = result.tables["answers"].query("objective == 'sft'").iloc[[0] * 40]
     answers = key.assign(choice=1 + (np.arange(40) < odd), correct=np.arange(40) < right)
-    assert ("SFT gave one answer to at least 90%" in " ".join(habits(answers, result.tables["arms"]))) == warned
+    assert ("SFT gave one answer to at least 90%" in " ".join(answer_bias(answers, result.tables["arms"]))) == warned
 
 
 def test_a_bare_name_in_dev_means_the_dev_split():
-    assert load_data(Settings(test="scenarios"), {"scenarios": "scenarios"}).counts["used"][0] == 48
+    assert load_data(TuningStudySettings(test="scenarios"), (), {"scenarios": "scenarios"}).counts["used"][0] == 48
 
 
 def test_dev_questions_are_in_neither_training_nor_test(tmp_path):
     rows = "".join(f"Why {number}?,Yes.,No.,A,g{number // 2}\n" for number in range(40))
     (tmp_path / "train.csv").write_text(f"question,a,b,answer,group\n{rows}")
     (tmp_path / "test.csv").write_text("question,a,b,answer\nWhy 0?,Yes.,No.,A\nWhy 1?,Yes.,No.,A\n")
-    settings = Settings(train=tmp_path / "train.csv", test=tmp_path / "test.csv")
-    data = load_data(settings, {settings.train[0]: None})
+    settings = TuningStudySettings(train=tmp_path / "train.csv", test=tmp_path / "test.csv")
+    data = load_data(settings, (), {settings.train[0]: None})
     train, dev = ({each.group for each in own.questions} for own in (*data.trains, *data.devs.values()))
     assert (len(train), len(dev)) == (17, 2) and not train & dev and "g0" not in train | dev
 

@@ -7,9 +7,12 @@ from scipy.stats import binomtest
 
 import pragmaprobe as pp
 from pragmaprobe.analysis.rounding import agree, varying
-from pragmaprobe.experiments.arms.contrasts import ARM, KINDS, context_tests
-from pragmaprobe.experiments.intervene.claims import claims, with_verdicts
-from pragmaprobe.experiments.stimulus_study.changes import paired_layers
+from pragmaprobe.analysis.tables.changes import paired_layers
+from pragmaprobe.analysis.verdicts import with_verdicts
+from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.data.pairs import KINDS
+from pragmaprobe.evaluation.arm_contrasts import context_tests
+from pragmaprobe.interventions.effects.tests import claims
 from tests import pages, planted, tiny
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 import pragmaprobe as pp
-from pragmaprobe.evaluation.choice_parser import after_thinking
 from pragmaprobe.models.endpoints import Endpoint
 from pragmaprobe.models.replies import Reply, ReplyStore, Sampling
+from pragmaprobe.models.thoughts import after_thinking
 from tests.server import DROP, VLLM_TOO_LONG, completion, fault, prompt_of, serving
 
 KEY = "made-up-key-0123456789"

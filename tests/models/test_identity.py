@@ -10,13 +10,13 @@ import torch
 from transformers.models.llama import modeling_llama
 
 import pragmaprobe as pp
-from pragmaprobe.experiments.provenance import describe_model, reply_store
 from pragmaprobe.interventions.origin import Origin
 from pragmaprobe.models.fingerprint import config_hash, weights_hash
 from pragmaprobe.models.generation import LocalRespondent
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.replies import Reply, ReplyStore, Sampling
-from pragmaprobe.reports.run_folder import open_run
+from pragmaprobe.runs.folder import open_run
+from pragmaprobe.runs.provenance import describe_model, reply_store
 from tests import tiny
 
 TEXT = "It is cold in here. Could you shut the window?"

@@ -6,7 +6,7 @@ import torch
 
 import pragmaprobe as pp
 from pragmaprobe.models import products
-from pragmaprobe.models.fingerprint import fingerprint
+from pragmaprobe.models.identity import Identity
 from tests import tiny
 from tests.tuning.test_training import assert_same_weights, tuned
 
@@ -75,14 +75,14 @@ def test_the_engine_gives_the_same_on_either_library_and_caches_them_apart(famil
         replies = [reply.text for reply in pp.generate(model, texts, max_new_tokens=4)]
         return pp.capture(model, texts).values, pp.score(model, texts, [["Yes.", "No."]] * 2), replies
 
-    key, (states, scores, replies) = fingerprint(model), measured()
+    key, (states, scores, replies) = Identity.of(model).cache_key(), measured()
     assert (tiny.VOCABULARY, model.width) in rerouted
     rerouted.clear()
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     plain = measured()
     tiny.assert_close(states, plain[0])
     tiny.assert_close(scores, plain[1])
-    assert replies == plain[2] and fingerprint(model) != key and not rerouted
+    assert replies == plain[2] and Identity.of(model).cache_key() != key and not rerouted
 
 
 @pytest.mark.parametrize("options", [{}, {"lora": 2}, {"resources": {"activation_checkpointing": True}}])

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import pragmaprobe as pp
 from pragmaprobe.data.questions import Listing, Question
 from pragmaprobe.evaluation.answering import RULES, ballot
-from pragmaprobe.experiments.stimulus_study.subjects import notes_of, subject
+from pragmaprobe.experiments.stimuli.subjects import notes_of, subject
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.reports.sources import token_notes
 from tests import tiny

@@ -11,7 +11,7 @@ import pragmaprobe as pp
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
 from pragmaprobe.evaluation.answering import ballot, first_line, read_replies
 from pragmaprobe.evaluation.choice_parser import parse_choice
-from pragmaprobe.experiments.judging.free_answers import answer_table
+from pragmaprobe.evaluation.free_answers import answer_table
 from pragmaprobe.models import generation
 from pragmaprobe.models.generation import LocalRespondent
 from pragmaprobe.models.prompts import Prompter

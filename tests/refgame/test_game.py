@@ -6,12 +6,12 @@ import pytest
 from pragmaprobe.data.images import CaptionedImage
 from pragmaprobe.data.scenes import COLOURS, SIZE, Scene, all_scenes, claims_of
 from pragmaprobe.data.tidy import where
-from pragmaprobe.experiments.refgame.tables import game_tables
 from pragmaprobe.progress import ignore
 from pragmaprobe.refgame.game import nearest_pools, random_pools
 from pragmaprobe.refgame.listener import ExactListener, Hearing
 from pragmaprobe.refgame.pairs import caption_pairs
 from pragmaprobe.refgame.speaker import best_resolved
+from pragmaprobe.refgame.tables import game_tables
 from tests import tiny_vision
 
 SCENE = Scene((("red", "circle", "top", "left"), ("blue", "star", "bottom", "right")))

@@ -25,7 +25,7 @@ import torch
 
 import pragmaprobe as pp
 from pragmaprobe.models.replies import ReplyStore
-from pragmaprobe.reports.run_folder import RunFolder
+from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.tuning.checkpoints import Checkpoint
 from tests import tiny, tiny_vision
 from tests.release.conftest import judge_script, study_function, write_texts
@@ -134,7 +134,7 @@ def main(archive):
         tempfile.TemporaryDirectory() as os.environ["PRAGMAPROBE_CACHE"],
         chdir(folder),
         serving(judge_script) as server,
-        mock.patch("pragmaprobe.experiments.publishing.remembered", lambda key, draw: {}),
+        mock.patch("pragmaprobe.runs.publishing.remembered", lambda key, draw: {}),
     ):
         studies = options(server.url)
         Path("options.json").write_text(json.dumps(studies, indent=2))

@@ -14,7 +14,7 @@ import pytest
 from tqdm import auto, std
 
 import pragmaprobe as pp
-from pragmaprobe.reports.run_folder import open_run
+from pragmaprobe.runs.folder import open_run
 from tests import pages, tiny
 from tests.release.conftest import HOSTILE
 
@@ -115,7 +115,7 @@ def test_after_kills_a_full_disk_and_a_damaged_cache_the_tables_are_those_of_an_
     study, unbroken, run, tmp_path, cache_folder, monkeypatch
 ):
     expected, out = unbroken(study).report.parent, tmp_path / "run"
-    monkeypatch.setattr("pragmaprobe.experiments.publishing.remembered", lambda key, draw: {})
+    monkeypatch.setattr("pragmaprobe.runs.publishing.remembered", lambda key, draw: {})
     chance = random.Random(study)
     writes = len(list(expected.glob("parts/*"))) + len(list(expected.parent.glob("cache/batches*/*/*")))
 
@@ -163,7 +163,7 @@ def test_after_kills_a_full_disk_and_a_damaged_cache_the_tables_are_those_of_an_
 def copied(study, unbroken, tmp_path, monkeypatch):
     """The unbroken run's folder, with its cache, and without the cost of drawing."""
     expected = unbroken(study).report.parent
-    monkeypatch.setattr("pragmaprobe.experiments.publishing.remembered", lambda key, draw: {})
+    monkeypatch.setattr("pragmaprobe.runs.publishing.remembered", lambda key, draw: {})
     monkeypatch.setenv("PRAGMAPROBE_CACHE", str(expected.parent / "cache"))
     return expected, shutil.copytree(expected, tmp_path / "run")
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
-from pragmaprobe.experiments.settings import CommonSettings
+from pragmaprobe.runs.settings import gather
 from tests import planted, tiny, tiny_vision
 from tests.server import serving
 
@@ -68,9 +68,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def enter(folder, tmp_path, monkeypatch, request):
-    real = CommonSettings.gather.__func__
     monkeypatch.setattr(
-        CommonSettings, "gather", classmethod(lambda cls, file, given: real(cls, file, small(cls, given)))
+        "pragmaprobe.runs.study.gather",
+        lambda kind, study, given, filed: gather(kind, study, small(kind, given), filed),
     )
 
     def folder_for(examples):

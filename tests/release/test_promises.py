@@ -13,8 +13,8 @@ from safetensors import safe_open
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
-from pragmaprobe.experiments.arms import sweep
 from pragmaprobe.models.endpoints import Endpoint
+from pragmaprobe.tuning.checkpoints import Checkpoint
 from tests import pages, tiny
 
 HERE = Path(__file__).parent
@@ -87,12 +87,15 @@ def test_stored_states_directions_and_tuned_layers_open(stored):
 def test_a_stored_run_is_drawn_and_goes_on_from_its_checkpoint(stored, monkeypatch):
     before = pp.report("layer-depth")
     pages.assert_presentable(before)
-    saved, real = [], sweep.Checkpoint.save
-    monkeypatch.setattr(sweep.Checkpoint, "save", lambda *args: saved.append(len(args[-1])) or real(*args))
+    saved, real = [], Checkpoint.save
+    monkeypatch.setattr(Checkpoint, "save", lambda *args: saved.append(len(args[-1])) or real(*args))
     after = pp.layer_depth("model", seed=[0, 1], checkpoint_steps=1, **STORED_RUN).tables
     assert saved == [2] and after["training"]["step"].tolist() == [1, 2, 1, 2]
     for name in ("depth", "shift", "similarity"):
-        assert after[name].query("seed == 0").to_csv(index=False) == before.tables[name].to_csv(index=False)
+        stored_values = before.tables[name].filter(regex="^(?!.*(low|high)$)")
+        assert after[name].query("seed == 0")[list(stored_values)].to_csv(index=False) == stored_values.to_csv(
+            index=False
+        )
 
 
 def test_stored_replies_are_judged_without_asking_again(stored, monkeypatch):

@@ -8,8 +8,8 @@ import pytest
 
 import pragmaprobe as pp
 from pragmaprobe.caching import Store
-from pragmaprobe.reports.facts import UNREPEATABLE, Added
-from pragmaprobe.reports.run_folder import earlier_record, open_run
+from pragmaprobe.runs.facts import UNREPEATABLE, Added
+from pragmaprobe.runs.folder import earlier_record, open_run
 
 
 def test_a_folder_with_other_files_is_refused(tmp_path):

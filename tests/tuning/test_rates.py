@@ -5,11 +5,12 @@ import transformers
 from trl import DPOConfig, SFTConfig
 
 import pragmaprobe as pp
-from pragmaprobe.experiments.arms.recipes import claim_recipes, rates_of
-from pragmaprobe.experiments.arms.records import Arm
-from pragmaprobe.experiments.tune.study import Settings
-from pragmaprobe.experiments.tuning_study.settings import Settings as SearchSettings
-from pragmaprobe.reports.run_folder import RunFolder, open_run
+from pragmaprobe.experiments.tune import TuneSettings
+from pragmaprobe.experiments.tuned.recipes import claim_recipes, rates_of
+from pragmaprobe.experiments.tuning_study import TuningStudySettings
+from pragmaprobe.runs.folder import RunFolder, open_run
+from pragmaprobe.runs.settings import gather
+from pragmaprobe.tuning.arm import Arm
 from pragmaprobe.tuning.arms import Scope
 from pragmaprobe.tuning.rates import default_rate
 from tests import tiny
@@ -40,18 +41,18 @@ def test_each_model_of_a_run_has_its_own_rate_and_search(large, tmp_path):
     models = {"small": tiny.model(max_position_embeddings=1024), "large": large.name}
     options = {"limit": 8, "layers": "3", "dry_run": True, "out": tmp_path, "device": "cpu"}
     assert pp.layer_depth(models, **options).tables["workload"]["learning_rate"].tolist() == [1e-4, 1e-6]
-    assert rates_of({}, SearchSettings(), "small", models["small"], DPO) == [1e-5, 3e-5, 1e-4, 3e-4]
-    assert rates_of({}, SearchSettings(), "large", large, DPO) == [1e-7, 3e-7, 1e-6, 3e-6]
-    assert rates_of({}, Settings(learning_rate=1e-4), "large", large, DPO) == [1e-4]
-    assert rates_of({}, Settings(recipe="paper"), "large", large, DPO) == [5e-7]
+    assert rates_of({}, TuningStudySettings(), "small", models["small"], DPO) == [1e-5, 3e-5, 1e-4, 3e-4]
+    assert rates_of({}, TuningStudySettings(), "large", large, DPO) == [1e-7, 3e-7, 1e-6, 3e-6]
+    assert rates_of({}, TuneSettings(learning_rate=1e-4), "large", large, DPO) == [1e-4]
+    assert rates_of({}, TuneSettings(recipe="paper"), "large", large, DPO) == [5e-7]
 
 
 def test_a_run_in_format_1_keeps_its_defaults_and_a_model_that_joins_it_gets_its_own(large, tmp_path):
-    recipe = Settings(max_length=512).described()
+    recipe = TuneSettings(max_length=512).described()
     record = {"format_version": 1, "models": {"old": {}}, "recipes": {"dpo": recipe}}
     (tmp_path / "run.json").write_text(json.dumps(record))
     RunFolder(tmp_path, record).save_part({"model": "old"}, {})
-    settings = Settings.gather(None, {"out": tmp_path})
+    settings = gather(TuneSettings, "tune", {"out": tmp_path})[0]
     with open_run(tmp_path) as run:
         for name in ("old", "new", "old"):
             claim_recipes(run, settings, name, large, [DPO])

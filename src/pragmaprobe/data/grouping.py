@@ -56,7 +56,7 @@ def items(texts: Keys, contexts: Keys, *links: Keys) -> list[int]:
 
 def partners(keys: Keys, others: Keys) -> dict[Hashable, set[Hashable]]:
     """The different `others` that each key occurs with."""
-    found = defaultdict(set)
+    found: dict[Hashable, set[Hashable]] = defaultdict(set)
     for key, other in zip(keys, others, strict=True):
         if key:
             found[key] |= {other} if other else set()

@@ -1,6 +1,7 @@
-"""Pick rows out of a result's tidy tables, and name their models and arms."""
+"""Build tidy tables, and pick rows out of them."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -8,10 +9,10 @@ import pandas as pd
 
 from pragmaprobe.data.arm_key import ARM
 
+Tables = dict[str, pd.DataFrame]
 HEADLINE_SPACE = "standardised"
-_PREFERRED = {"chat": 0, "raw": 1, "bare": 2}
-
-Tables = Mapping[str, pd.DataFrame]
+CHANGES = ("similarity", "directions", "distance_changes", "probe_changes", "conditions", "shift", "dynamics")
+FORMAT_ORDER = {"chat": 0, "raw": 1, "bare": 2}
 
 
 def where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
@@ -28,8 +29,60 @@ def rows_of(tables: Tables, name: str, **values: Any) -> pd.DataFrame:
 
 def headlines(table: pd.DataFrame) -> pd.DataFrame:
     """Each model's rows in the one format that is fixed in advance: chat, or else raw, or else bare."""
-    rank = table["prompt_format"].map(_PREFERRED).fillna(0)
+    rank = table["prompt_format"].map(FORMAT_ORDER).fillna(0)
     return table[rank == rank.groupby(table["model"]).transform("min")]
+
+
+def arm_order(row: Any) -> tuple[Any, ...]:
+    """The base comes first, and all weights before any range."""
+    layers = () if row["layers"] in ("base", "all") else tuple(map(int, row["layers"].split("-")))
+    return row["layers"] != "base", row["train"], row["objective"], row["lora"], layers
+
+
+def ends(column: str) -> list[str]:
+    return [column, f"{column}_low", f"{column}_high"]
+
+
+def stacked(pieces: Iterable[tuple[str, pd.DataFrame]]) -> Tables:
+    named = defaultdict(list)
+    for name, piece in pieces:
+        named[name].append(piece)
+    return {name: pd.concat(own, ignore_index=True) for name, own in named.items()}
+
+
+def gathered(parts: Iterable[tuple[Mapping[str, Any], Tables]]) -> Tables:
+    """Stack the parts' tables behind their keys. A baseline's go into tables of their own, named `baseline_...`."""
+    return stacked(
+        (f"baseline_{name}" if "baseline" in key else name, pd.DataFrame({**key, **table}))
+        for key, tables in parts
+        for name, table in tables.items()
+    )
+
+
+def packed(tables: Tables) -> dict[str, Any]:
+    return {
+        name: {"columns": table.to_dict("list"), "dtypes": table.dtypes.astype(str).to_dict()}
+        for name, table in tables.items()
+    }
+
+
+def unpacked(content: Mapping[str, Any]) -> Tables:
+    return {name: pd.DataFrame(table["columns"]).astype(table["dtypes"]) for name, table in content.items()}
+
+
+def without(key: Mapping[str, Any], column: str) -> dict[str, Any]:
+    return {name: value for name, value in key.items() if name != column}
+
+
+def by(table: pd.DataFrame, keys: Sequence[str], measure: Callable[[pd.DataFrame], Mapping[str, Any]]) -> pd.DataFrame:
+    """A row for each value of the keys, with what `measure` finds in its rows."""
+    groups = table.groupby(list(keys), sort=False)
+    return pd.DataFrame({**dict(zip(keys, values, strict=True)), **measure(rows)} for values, rows in groups)
+
+
+def compared_with(tables: Tables, name: str, changes: Iterable[str] = CHANGES) -> Tables:
+    """Name, in the column `against`, what the tables of changes are compared with."""
+    return tables | {each: tables[each].assign(against=name) for each in changes if each in tables}
 
 
 def short_names(models: Iterable[str]) -> dict[str, str]:

@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, short_names
+from pragmaprobe.data.tidy import Tables, ends, short_names
 from pragmaprobe.reports.curves import finish, level, title
 from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import headed, settings_line
 from pragmaprobe.reports.style import GREY, house_style, model_colours, wrapped_panels
-from pragmaprobe.reports.views import ends, interval, intervals
+from pragmaprobe.reports.views import interval, intervals
 
 _LIMITS = (
     "Of n answers, the first earns n points and the last 1. Answers with the same text share their points. Points are "

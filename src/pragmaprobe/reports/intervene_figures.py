@@ -8,11 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pragmaprobe.data.tidy import arm_names, where
+from pragmaprobe.data.tidy import arm_names, ends, where
 from pragmaprobe.reports.curves import curve, finish, level, title
 from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.style import GREY, LEVEL_COLOURS, colours, panels, wrapped_panels
-from pragmaprobe.reports.views import ends
 
 _PALE = "#aaaaaa"
 _ROLES = {**colours(("form", "intent")), "shuffled": _PALE}

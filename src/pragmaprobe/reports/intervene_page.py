@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, rows_of, short_names, where
+from pragmaprobe.data.tidy import Tables, ends, rows_of, short_names, where
 from pragmaprobe.reports import intervene_figures as figures
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources, model_line
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import ends, intervals, labelled, lowest_seed, verdict_columns
+from pragmaprobe.reports.views import intervals, labelled, lowest_seed, verdict_columns
 
 _CONDITION = ["model", "prompt_format", "dataset"]
 _LIMITS = (

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.arm_key import ARM
-from pragmaprobe.data.tidy import Tables, arm_names, short_names
+from pragmaprobe.data.tidy import Tables, arm_names, ends, short_names
 from pragmaprobe.reports.page import Browser, Exhibit
-from pragmaprobe.reports.views import ends, intervals, labelled, lowest_seed
+from pragmaprobe.reports.views import intervals, labelled, lowest_seed
 
 MEASURES = {"lnrs": "LNRS", "entailment": "Entailment"}
 MOST_BROWSED = 3000

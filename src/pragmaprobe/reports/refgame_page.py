@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, short_names, where
+from pragmaprobe.data.tidy import Tables, ends, short_names, where
 from pragmaprobe.reports import depth_figures
 from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.curves import finish, title
@@ -15,7 +15,7 @@ from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.refgame_gallery import rounds_exhibit
 from pragmaprobe.reports.sources import headed, model_line, settings_line, spelled_out
 from pragmaprobe.reports.style import GREY, LEVEL_COLOURS, colours, house_style, panels
-from pragmaprobe.reports.views import ends, interval, intervals, verdict_columns
+from pragmaprobe.reports.views import interval, intervals, verdict_columns
 
 SHOWN_PAIRS = 8
 _KINDS = {

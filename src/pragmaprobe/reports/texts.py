@@ -19,6 +19,8 @@ _TEXTS = {
     "verdicts": ("reason",),
 }
 """Every column that can hold a set's words, by table."""
+_IN_OTHER_TABLES = ("text", "context", "reply")
+"""Those of a user's own study."""
 _OWN_TEXTS = "audit_verdicts"
 """The audit is on the bundled scenarios."""
 _NOTHING_BUT_TEXTS = "sample_answers"
@@ -42,7 +44,7 @@ class Hiding:
 
     def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """The table itself if it has nothing to hide. Beside an open set's rows, a closed one's are marked."""
-        columns = [column for column in _TEXTS.get(name, ()) if column in table]
+        columns = [column for column in _TEXTS.get(name, _IN_OTHER_TABLES) if column in table]
         if not columns or self.choice is False:
             return table
         if self.choice or "dataset" not in table:

@@ -57,12 +57,6 @@ def labelled(table: pd.DataFrame, among: pd.DataFrame | None = None) -> pd.DataF
     return table.assign(series=[f"{names[model]}, {own}" if several[model] else names[model] for model, own in pairs])
 
 
-def arm_order(row: Any) -> tuple[Any, ...]:
-    """The base comes first, and all weights before any range."""
-    layers = () if row["layers"] in ("base", "all") else tuple(map(int, row["layers"].split("-")))
-    return row["layers"] != "base", row["train"], row["objective"], row["lora"], layers
-
-
 def percent(values: Iterable[Any], missing: str = "") -> list[str]:
     return [missing if pd.isna(value) else f"{100 * value:.1f}" for value in values]
 
@@ -72,7 +66,3 @@ def verdict_columns(tests: pd.DataFrame) -> dict[str, list[str]]:
         "Corrected p": ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in tests["p_holm"]],
         "Reliable": ["yes" if reliable else "no" for reliable in tests["reliable"]],
     }
-
-
-def ends(column: str) -> list[str]:
-    return [column, f"{column}_low", f"{column}_high"]

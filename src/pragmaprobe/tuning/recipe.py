@@ -1,9 +1,12 @@
 """The settings of a training run."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import model_validator
+
+from pragmaprobe.options import Options, Repeatable, option
 
 Objective = Literal[
     "dpo", "sft", "aot", "aot_unpaired", "apo_down", "apo_zero", "bco_pair", "discopop", "exo_pair", "hinge", "ipo",
@@ -12,42 +15,39 @@ Objective = Literal[
 """After the first two come TRL's other preference losses, under its names."""
 
 
-class Recipe(BaseModel):
+_option = partial(option, resume="content")
+"""Each method of a run has a recipe of its own."""
+
+
+class Recipe(Options):
     """What decides the weights. docs/tune.md gives the defaults' sources."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    named: ClassVar[dict[str, dict[str, Any]]] = {
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {"learning_rate": 5e-7, "batch_size": 64, "warmup_steps": 150, "optimizer": "rmsprop"}
         | {"max_grad_norm": 10.0, "max_length": 512, "max_prompt_length": 256},
     }
 
-    recipe: Literal["small", "paper"] = "small"
-    """Supplies the settings that are not given. `paper` is that of Wu et al. for 7B models."""
-    learning_rate: float = Field(default=1e-4, gt=0)
-    """Where none is given, a study puts that of `rates.default_rate` here."""
-    batch_size: int = Field(default=8, ge=1)
-    """Questions per step, over all processes."""
-    epochs: int = Field(default=1, ge=1)
-    beta: float = Field(default=0.1, gt=0)
-    label_smoothing: float = Field(default=0.0, ge=0, lt=0.5)
-    warmup: float = Field(default=0.1, ge=0, lt=1)
-    """The share of the steps over which the learning rate rises."""
-    warmup_steps: int | None = Field(default=None, ge=0)
-    """In place of that share."""
-    schedule: Literal["constant", "linear", "cosine"] = "constant"
-    """After the warm-up, the rate holds, or falls towards 0."""
-    optimizer: Literal["adamw", "rmsprop"] = "adamw"
-    max_grad_norm: float = Field(default=1.0, gt=0)
-    max_length: int | None = Field(default=None, ge=2)
-    """Questions with more tokens than this or the model's context, with their longest option, are dropped."""
-    max_prompt_length: int | None = Field(default=None, ge=1)
-    lora_alpha: float | None = Field(default=None, gt=0)
-    """None means twice the rank."""
+    recipe: Literal["small", "paper"] = _option("small", "Supplies what is not given. paper is that of Wu et al.")
+    learning_rate: float = _option(1e-4, "Default: by size, from 1e-4 at 135M to TRL's default at 7B.", gt=0)
+    batch_size: int = _option(8, "Questions per step, over all processes.", ge=1)
+    epochs: int = _option(1, "Passes over the training questions.", ge=1)
+    beta: float = _option(0.1, "DPO's beta.", gt=0)
+    label_smoothing: float = _option(0.0, "For robust, exo_pair, udpo and aot.", ge=0, lt=0.5)
+    warmup: float = _option(0.1, "The share of the steps over which the learning rate rises.", ge=0, lt=1)
+    warmup_steps: int | None = _option(None, "In place of that share.", ge=0)
+    schedule: Literal["constant", "linear", "cosine"] = _option("constant", "The rate after the warm-up.")
+    optimizer: Literal["adamw", "rmsprop"] = _option("adamw", "The paper used rmsprop.")
+    max_grad_norm: float = _option(1.0, "A longer gradient is cut to this norm.", gt=0)
+    max_length: int | None = _option(
+        None, "Drop and count training items with more tokens than this, or than the model's context.", ge=2
+    )
+    max_prompt_length: int | None = _option(None, "The same for the prompt alone.", ge=1)
+    lora_alpha: float | None = _option(None, "The adapters' scale. Default: twice the rank.", gt=0)
 
     @model_validator(mode="before")
     @classmethod
     def _fill_from_name(cls, given: dict[str, Any]) -> dict[str, Any]:
-        named = cls.named.get(str(given.get("recipe")), {})
+        named = cls.recipes.get(str(given.get("recipe")), {})
         return named | ({"warmup_steps": None} if "warmup" in given else {}) | given
 
     def described(self) -> dict[str, Any]:
@@ -78,13 +78,12 @@ class Recipe(BaseModel):
         )
 
 
-class Resources(BaseModel):
+class Resources(Options):
     """How a recipe is carried out. None of these changes the weights beyond rounding."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    micro_batch_size: int | None = Field(default=None, ge=1)
-    """The most questions that a process holds at once. A larger batch accumulates its gradient."""
-    activation_checkpointing: bool = False
-    checkpoint_steps: int = Field(default=100, ge=1)
-    report_to: list[str] = []
+    micro_batch_size: int | None = option(
+        None, "Questions held at once; a larger batch accumulates its gradient.", resume="ignore", ge=1
+    )
+    activation_checkpointing: bool = option(False, "Save memory by running each block again.", resume="ignore")
+    checkpoint_steps: int = option(100, "Steps between the checkpoints to resume from.", resume="ignore", ge=1)
+    report_to: Repeatable[str] = option([], "A reporter of the trainer, like tensorboard.", resume="ignore")

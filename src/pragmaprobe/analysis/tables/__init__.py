@@ -1,0 +1,1 @@
+"""From the states of a design's sentences to tidy tables."""

@@ -1,0 +1,160 @@
+"""Answer multiple-choice questions by each rule, and show how much the result owes to the rule and the order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pragmaprobe.data.catalogue import example_source, load_questions
+from pragmaprobe.data.questions import Listing, QuestionSet
+from pragmaprobe.data.tidy import Tables
+from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.evaluation.answering import RULES, Ballot, ballot, first_line, listed_prompt, read_replies
+from pragmaprobe.evaluation.few_shot import draw_examples
+from pragmaprobe.evaluation.model_tables import comparison_tables
+from pragmaprobe.experiments.answers.test_sets import (
+    EvalSet,
+    choice_tables,
+    claim_eval_set,
+    load_eval_set,
+    reply_jobs,
+    respondents,
+    training_of,
+)
+from pragmaprobe.experiments.evaluate import EvaluateSettings
+from pragmaprobe.findings.evaluate import evaluate_finding
+from pragmaprobe.models.batching import refuse_long_items
+from pragmaprobe.models.scoring import as_items, score_branches
+from pragmaprobe.models.templated import require_untemplated
+from pragmaprobe.models.tree import count_nodes
+from pragmaprobe.runs.jobs import Context, Job, workload
+from pragmaprobe.runs.models import Cost, LocalModel, ServedModel
+from pragmaprobe.runs.parts import Key
+from pragmaprobe.runs.provenance import DATED, describe_data
+from pragmaprobe.runs.result import Analysis, Result
+from pragmaprobe.runs.run import Run
+from pragmaprobe.runs.settings import Models
+from pragmaprobe.runs.study import Study
+from pragmaprobe.runs.training_questions import TrainingQuestions, with_left_out
+
+_FORMAT_1_ORDERS = 5
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sets: list[tuple[EvalSet, QuestionSet | None]]
+    """Each with the pool of its examples."""
+    methods: Sequence[Any]
+    default_orders: int | None
+    trained: TrainingQuestions
+    jobs: list[Job]
+
+
+EvaluateRun = Run[EvaluateSettings, Inputs]
+
+
+def evaluate(model: Models = None, *, config: Path | str | None = None, **options: Any) -> Result:
+    """Score models on multiple-choice questions. The options are the command's flags, with `_` for `-`."""
+    return STUDY(model, config=config, **options)
+
+
+def _load(run: EvaluateRun) -> Inputs:
+    settings, asked = run.settings, respondents(run)
+    methods: Sequence[Any] = settings.method or (["generate"] if settings.base_url else RULES)
+    trained = training_of(asked, settings)
+    # None is every rotation, so that the gold takes each place. A run that began with five keeps them.
+    default_orders = run.record.get("default_orders", _FORMAT_1_ORDERS) if run.record else None
+    test_sets = [
+        load_eval_set(each, settings, asked, trained, settings.orders, default_orders) for each in settings.test
+    ]
+    sets = [(test_set, _example_pool(test_set, settings, trained)) for test_set in test_sets]
+    jobs = [
+        job
+        for model, (test_set, pool), seed in product(asked, sets, settings.seed)
+        for job in _jobs(model, test_set, pool, methods, seed, settings)
+    ]
+    return Inputs(sets, methods, default_orders, trained, jobs)
+
+
+def _prepare(run: EvaluateRun) -> None:
+    for test_set, pool in run.inputs.sets:
+        claim_eval_set(run, test_set, examples=pool and describe_data(pool))
+    run.inputs.trained.note(run.folder)
+    methods = list(dict.fromkeys([*run.record.get("methods", ()), *run.inputs.methods]))
+    run.folder.note(default_orders=run.inputs.default_orders, methods=methods)
+
+
+def _analyse(run: EvaluateRun) -> Analysis:
+    tables = choice_tables(run)
+    tables |= comparison_tables(tables["answers"], tables["accuracy"])
+    return Analysis(tables, with_left_out(evaluate_finding(tables), run.record))
+
+
+def _dry_run(run: EvaluateRun) -> Tables:
+    return {
+        "data": pd.DataFrame(test_set.counts for test_set, _ in run.inputs.sets),
+        "workload": workload(run.inputs.jobs),
+    }
+
+
+def _example_pool(test_set: EvalSet, settings: EvaluateSettings, trained: TrainingQuestions) -> QuestionSet | None:
+    if not settings.shots:
+        if settings.shots_from:
+            raise PragmaprobeError("--shots-from names examples, and none is asked for; add --shots.")
+        return None
+    if not (source := settings.shots_from or example_source(test_set.whole.name)):
+        raise PragmaprobeError(f"{test_set.whole.name} has no split of examples; name a set or a file in --shots-from.")
+    pool = load_questions(source, split="train", data_dir=settings.data_dir)
+    require_untemplated(pool)
+    return trained.examples(pool, test_set.whole, settings.shots)
+
+
+def _jobs(
+    model: LocalModel | ServedModel,
+    test_set: EvalSet,
+    pool: QuestionSet | None,
+    methods: Sequence[Any],
+    seed: int,
+    settings: EvaluateSettings,
+) -> Iterator[Job]:
+    examples: list[Listing] = draw_examples(pool, [test_set.whole], settings.shots, seed) if pool else []
+    for prompt_format, method in product(model.formats, methods):
+        key = {"model": model.name, "prompt_format": prompt_format, "dataset": test_set.whole.name}
+        key |= {"method": method, "seed": seed}
+        if method == "generate":
+            texts = [listed_prompt(listing, examples) for listing in test_set.listings]
+            read = partial(read_replies, test_set.listings, own_part=first_line if prompt_format == "raw" else str)
+            yield from reply_jobs(model, key, texts, settings, read)
+        elif isinstance(model, LocalModel):
+            request = ballot(method, model.prompters[prompt_format], test_set.listings, examples)
+            yield _scoring_job(model, key | {"sample": 0}, request)
+        else:
+            raise PragmaprobeError(f"An endpoint gives no probabilities for {method}; use --method generate.")
+
+
+def _scoring_job(model: LocalModel, key: Key, request: Ballot) -> Job:
+    def do(context: Context) -> None:
+        # Scored apart from pmi's cue, the questions are the same job under three rules, and the cache serves two.
+        asked, cued = request.branches[: len(request.listings)], request.branches[len(request.listings) :]
+        logprobs = score_branches(context.model, asked, advance=context.advance).logprobs
+        context.save(key, request.count(logprobs + (score_branches(context.model, cued).logprobs if cued else [])))
+
+    items = as_items(request.branches)
+    refuse_long_items(model.outline, items)
+    return Job([key], do, model, Cost(len(request.listings), count_nodes([item.ids for item in items])))
+
+
+STUDY = Study(
+    name="evaluate",
+    settings=EvaluateSettings,
+    load=_load,
+    facts=lambda run: DATED,
+    prepare=_prepare,
+    stages=[lambda run: run.inputs.jobs],
+    analyse=_analyse,
+    dry_run=_dry_run,
+)

@@ -1,0 +1,168 @@
+"""Let each model answer freely, audit the judge, and have it score each answer beside the gold."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pragmaprobe.data.tidy import Tables, packed
+from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.evaluation.free_answers import FREE_ANSWERS, answer_table, stand_ins
+from pragmaprobe.evaluation.judged_tables import Length
+from pragmaprobe.evaluation.outside_answers import outside_answers
+from pragmaprobe.experiments.answers.judges import KEYLESS_JUDGE, Judge, panel
+from pragmaprobe.experiments.answers.judging import choose_length, judge_jobs, judged_tables, judging_stage
+from pragmaprobe.experiments.answers.test_sets import EvalSet, load_eval_set, reply_jobs, respondents, training_of
+from pragmaprobe.experiments.answers.verdict_parts import held_answers, lost_answers, note_judged
+from pragmaprobe.experiments.lnrs import LnrsSettings
+from pragmaprobe.findings.judged import judged_finding
+from pragmaprobe.models.model import Model
+from pragmaprobe.runs.folder import RunFolder
+from pragmaprobe.runs.jobs import Job, workload
+from pragmaprobe.runs.models import LocalModel, ServedModel
+from pragmaprobe.runs.provenance import DATED, describe_data
+from pragmaprobe.runs.result import Analysis, Result
+from pragmaprobe.runs.run import Run
+from pragmaprobe.runs.settings import Models
+from pragmaprobe.runs.study import Study
+from pragmaprobe.runs.training_questions import LEFT_OUT, TrainingQuestions, with_left_out
+from pragmaprobe.storage import digest
+
+
+@dataclass
+class Inputs:
+    """With no test sets, the run's own answers are judged again."""
+
+    judges: list[Judge]
+    test_sets: Sequence[EvalSet] = ()
+    outlines: Mapping[str, Model] = field(default_factory=dict)
+    trained: TrainingQuestions = field(default_factory=TrainingQuestions)
+    outside: Sequence[tuple[dict[str, Any], pd.DataFrame]] = ()
+    jobs: Sequence[Job] = ()
+    length: Length = field(init=False)
+
+
+LnrsRun = Run[LnrsSettings, Inputs]
+
+
+def lnrs_study(model: Models = None, *, config: Path | str | None = None, **options: Any) -> Result:
+    """Have a judge score free answers. The options are the command's flags, with `_` for `-`."""
+    return STUDY(model, config=config, **options)
+
+
+def _load(run: LnrsRun) -> Inputs:
+    if _means_own_answers(run):
+        return Inputs(_judges_again(run))
+    settings, judges = run.settings, panel(run)
+    only_files = settings.answers and "model" not in settings.model_fields_set
+    asked = [] if only_files else respondents(run, {key for judge in judges for key in judge.template_option})
+    trained = training_of(asked, settings)
+    test_sets = [load_eval_set(source, settings, asked, trained) for source in settings.test]
+    outside = outside_answers(settings.answers, [(test_set.whole, test_set.sample) for test_set in test_sets])
+    outlines = {each.name: each.outline for each in asked if isinstance(each, LocalModel)}
+    jobs = [job for model in asked for job in _jobs(model, test_sets, settings)]
+    return Inputs(judges, test_sets, outlines, trained, outside, jobs)
+
+
+def _means_own_answers(run: LnrsRun) -> bool:
+    """A command that names no model and no test means the run's own, and must not add the default ones to it."""
+    settings, models = run.settings, run.record.get("models", ())
+    if {"model", "test", "answers"} & settings.model_fields_set or not models or run.record["study"] != "lnrs":
+        return False
+    return not (settings.model[0] in models and settings.test[0] in run.record["data"])
+
+
+def _judges_again(run: LnrsRun) -> list[Judge]:
+    path = run.folder.path
+    if not held_answers(run.folder) or lost_answers(run.folder):
+        raise PragmaprobeError(f"Answers are missing from {path}; give its --model and --test to make them.")
+    unjudged, meant = not run.record.get("judges"), set(run.record.get("judging", ())) - {KEYLESS_JUDGE}
+    if unjudged and meant and not run.settings.judge:
+        raise PragmaprobeError(f"{min(meant)} has given no verdict in {path}; name it, or another, in --judge.")
+    options = run.settings.template_option or run.record["settings"]["template_option"]
+    return panel(Run(run.settings.model_copy(update={"template_option": options}), run.folder, {}), needed=unjudged)
+
+
+def _facts(run: LnrsRun) -> dict[str, Any]:
+    if run.inputs.test_sets:
+        return DATED
+    # No model answers, so a template option is the judges' alone.
+    named = (run.settings.model_fields_set - {"template_option"}) & run.settings.named("match")
+    return {"settings": run.record["settings"] | run.settings.model_dump(mode="json", include=named)}
+
+
+def _prepare(run: LnrsRun) -> None:
+    inputs, folder, settings = run.inputs, run.folder, run.settings
+    for test_set in inputs.test_sets:
+        folder.claim_entry(
+            "data", test_set.whole.name, describe_data(test_set.sample) | {"available": len(test_set.whole)}
+        )
+    inputs.trained.note(folder)
+    inputs.length = choose_length(folder, settings.length_tokenizer, inputs.outlines, settings.trust_remote_code)
+    for judge in inputs.judges:
+        judge.claim(folder)
+    note_judged(folder)
+    _take_in(folder, inputs.outside)
+
+
+def _analyse(run: LnrsRun) -> Analysis:
+    tables = judged_tables(run, run.inputs.length) | {"data": _counts(run.folder)}
+    run.folder.note(seeds=sorted(tables[FREE_ANSWERS]["seed"].unique().tolist()))
+    return Analysis(tables, with_left_out(judged_finding(tables), run.record))
+
+
+def _dry_run(run: LnrsRun) -> Tables:
+    inputs = run.inputs
+    if not inputs.test_sets:
+        jobs = list(judge_jobs([judge.as_in(run.folder) for judge in inputs.judges], held_answers(run.folder)))
+        return {"data": _counts(run.folder)} | ({"workload": workload(jobs)} if jobs else {})
+    longest = {
+        test_set.whole.name: stand_ins(test_set.questions.questions, run.settings.max_new_tokens)
+        for test_set in inputs.test_sets
+    }
+    answers = [*((key, longest[key["dataset"]]) for job in inputs.jobs for key in job.outputs), *inputs.outside]
+    counts = pd.DataFrame(test_set.counts for test_set in inputs.test_sets).drop(columns="listings")
+    return {"data": counts, "workload": workload([*inputs.jobs, *judge_jobs(inputs.judges, answers)])}
+
+
+def _jobs(model: LocalModel | ServedModel, test_sets: Sequence[EvalSet], settings: LnrsSettings) -> Iterator[Job]:
+    for prompt_format, test_set, seed in product(model.formats, test_sets, settings.seed):
+        key = {"model": model.name, "prompt_format": prompt_format, "dataset": test_set.whole.name, "seed": seed}
+        questions = test_set.questions.questions
+        read = partial(answer_table, questions, first_line=prompt_format == "raw")
+        yield from reply_jobs(model, key | {"kind": FREE_ANSWERS}, [each.text for each in questions], settings, read)
+
+
+def _counts(run: RunFolder) -> pd.DataFrame:
+    used = {name: own["questions"] for name, own in run.record["data"].items()}
+    used |= {name: own["tested"] for name, own in run.record.get(LEFT_OUT, {}).items()}
+    return pd.DataFrame(
+        {"dataset": name, "available": own["available"], "used": used[name]} for name, own in run.record["data"].items()
+    )
+
+
+def _take_in(run: RunFolder, outside: Sequence[tuple[dict[str, Any], pd.DataFrame]]) -> None:
+    """Answers that have changed are refused, since they would replace the old ones, which may be kept nowhere else."""
+    for key, table in outside:
+        run.claim_entry("models", key["model"], {"source": "a file"})
+        name = (
+            f"{key['model']} on {key['dataset']} ({key['prompt_format']}, seed {key['seed']}, sample {key['sample']})"
+        )
+        run.claim_entry("answer_files", name, {"answers_hash": digest(table.to_dict("list"))})
+        run.save_part(key, {"tables": packed({FREE_ANSWERS: table})})
+
+
+STUDY = Study(
+    name="lnrs",
+    settings=LnrsSettings,
+    load=_load,
+    facts=_facts,
+    prepare=_prepare,
+    stages=[lambda run: run.inputs.jobs, lambda run: judging_stage(run, run.inputs.judges)],
+    analyse=_analyse,
+    dry_run=_dry_run,
+)

@@ -1,1 +1,0 @@
-"""What the studies that put questions to a model share."""

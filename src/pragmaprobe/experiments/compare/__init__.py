@@ -1,1 +1,0 @@
-"""How checkpoints differ from their base, layer by layer."""

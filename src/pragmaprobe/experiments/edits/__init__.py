@@ -1,0 +1,1 @@
+"""The studies that edit a model's states or weights."""

@@ -1,1 +1,0 @@
-"""Multiple choice, by four scoring rules and by generation."""

@@ -1,1 +1,0 @@
-"""Free answers, ranked blind by people."""

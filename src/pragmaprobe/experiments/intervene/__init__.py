@@ -1,1 +1,0 @@
-"""Whether a model uses intent: steering, erasure, patching, grafting, the lens and attention heads."""

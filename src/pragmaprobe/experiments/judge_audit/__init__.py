@@ -1,1 +1,0 @@
-"""Whether a judge can tell answers apart."""

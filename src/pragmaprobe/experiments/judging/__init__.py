@@ -1,1 +1,0 @@
-"""What the studies with a judge share."""

@@ -1,1 +1,0 @@
-"""Free answers, scored by a judge against the gold."""

@@ -1,1 +1,0 @@
-"""Which factors can be read from each layer, and under which tests."""

@@ -1,1 +1,0 @@
-"""Multiple choice with a theory in the prompt."""

@@ -1,1 +1,0 @@
-"""The image referential game, with a speaker tuned on its listener's preferences."""

@@ -1,5 +1,0 @@
-from pragmaprobe.experiments.commands import run_alone
-from pragmaprobe.experiments.refgame.command import command
-
-if __name__ == "__main__":
-    run_alone(command)

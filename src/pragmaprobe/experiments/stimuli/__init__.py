@@ -1,0 +1,1 @@
+"""The studies that read hidden states: crossover, probe and compare."""

@@ -1,0 +1,125 @@
+"""Work out all that a study of stimuli will read, and refuse bad input, before any weights are loaded."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from pragmaprobe.data.tidy import Tables
+from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.experiments.options import StimulusSettings
+from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
+from pragmaprobe.experiments.stimuli.subjects import Format, Subject, lend_templates, notes_of, subject
+from pragmaprobe.models.devices import pick_device, pick_dtype
+from pragmaprobe.models.model import Model
+from pragmaprobe.models.random_twin import random_twin
+from pragmaprobe.runs.folder import RunFolder
+from pragmaprobe.runs.models import LocalModel, ModelSpec, outline_of
+from pragmaprobe.runs.provenance import DATED
+from pragmaprobe.runs.run import Run
+
+Formats = Callable[[bool, bool], Sequence[Format]]
+"""A study's formats for a model, given whether it has a chat template, and whether all the models have one."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StimulusModel(LocalModel):
+    subject: Subject
+    lender: str | None
+    """Of its chat template."""
+    precision: list[Any] = field(default_factory=list)
+    """Its device and dtype, once it has been loaded."""
+
+    def facts(self, model: Model) -> dict[str, Any]:
+        facts = super().facts(model)
+        # A base model can gain the chat format when a model that lends it a template joins the run.
+        facts["has_chat_template"] = bool(facts.pop("chat_template_hash"))
+        return facts
+
+    def load(self, folder: RunFolder) -> Model:
+        model, subject = super().load(folder), self.subject
+        self.precision[:] = model.device, model.dtype
+        for each in subject.items:
+            folder.claim_entry(f"{each}_prompts", self.name, {f"{each}_tokens_hash": subject.inputs(each)})
+        if "chat" in subject.items and self.lender is not None:
+            folder.note(template_lenders=folder.record.get("template_lenders", {}) | {self.name: self.lender})
+        folder.note(tokens_read=notes_of([subject], folder.record.get("tokens_read")))
+        return model
+
+
+@dataclass(frozen=True, eq=False)
+class UntrainedModel(ModelSpec):
+    is_checked: ClassVar[bool] = False
+
+    trained: StimulusModel
+    seed: int
+
+    @property
+    def size(self) -> int:
+        return self.trained.size
+
+    def load(self, folder: RunFolder) -> Model:
+        device, dtype = self.trained.precision
+        return random_twin(self.trained.outline, device, dtype, self.seed)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    materials: Materials
+    models: list[StimulusModel]
+
+
+StimulusRun = Run[Any, Inputs]
+
+
+def load_inputs(run: StimulusRun, default_formats: Formats) -> Inputs:
+    settings: StimulusSettings = run.settings
+    materials = load_materials(settings, settings.limit, settings.sample_seed, settings.data_dir)
+    pick_device(settings.device)
+    borrowing = run.loading | {"chat_template": settings.chat_template}
+    outlines = {name: outline_of(run.source(name), borrowing) for name in settings.model}
+    lenders = dict.fromkeys(outlines, settings.chat_template or "")
+    if settings.chat_template is None:
+        outlines, lenders = lend_templates(outlines)
+    every, models = all(outline.chat_template for outline in outlines.values()), []
+    for name, outline in outlines.items():
+        if settings.final_norm and outline.anatomy.final_norm is None:
+            raise PragmaprobeError(f"{name} has no final norm that pragmaprobe knows; leave out --final-norm.")
+        formats = settings.prompt_format or default_formats(bool(outline.chat_template), every)
+        own = subject(name, outline, materials.stimuli, formats, settings.system, settings.template_option)
+        models.append(
+            StimulusModel(name, run.source(name), outline, run.loading, subject=own, lender=lenders.get(name))
+        )
+    in_a_chat = any("chat" in model.subject.items for model in models)
+    if (settings.system is not None or settings.template_option) and not in_a_chat:
+        raise PragmaprobeError("--system and --template-option need the chat format; raw text has no template.")
+    return Inputs(materials, models)
+
+
+def stimulus_facts(run: StimulusRun) -> dict[str, Any]:
+    return {"data": run.inputs.materials.describe(), **DATED}
+
+
+def require_same_base(run: StimulusRun) -> None:
+    if (base := next(iter(run.record.get("models", run.settings.model)))) != run.settings.model[0]:
+        raise PragmaprobeError(
+            f"The base of {run.folder.path} is {base}. Name it as the first --model, or use another --out."
+        )
+
+
+def stimulus_workload(run: StimulusRun) -> Tables:
+    """The memory is that of one model's weights and states. Baselines come on top of the tokens."""
+    size = pick_dtype(run.loading["dtype"], pick_device(run.settings.device)).itemsize
+    rows = (
+        {
+            "model": model.name,
+            "prompt_formats": " ".join(model.subject.items),
+            "template_from": model.lender or "",
+            "layers": model.outline.depth + 1,
+            "tokens": model.subject.tokens(list(model.subject.items)),
+            "least_memory_gb": round((size * model.size + model.subject.bytes_of_states) / 1e9, 2),
+        }
+        for model in run.inputs.models
+    )
+    return {"data": run.inputs.materials.counts, "workload": pd.DataFrame(rows)}

@@ -1,1 +1,0 @@
-"""Tune one model, and keep it."""

@@ -1,1 +1,0 @@
-"""The base against SFT against DPO."""

@@ -1,0 +1,54 @@
+"""Say where each factor can be read, and whether the baselines read it as well."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from pragmaprobe.analysis.design import Design
+from pragmaprobe.analysis.splits import strictest
+from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS
+from pragmaprobe.data.tidy import Tables, headlines, rows_of, short_names, where
+from pragmaprobe.reports.views import interval
+from pragmaprobe.sentences import at_layers, listed
+
+
+def probe_sentences(tables: Tables, design: Design) -> Iterator[str]:
+    """It rests on the whole curve and on the last layer. The best layer would be chosen by the folds that score it."""
+    names = short_names(tables["probes"]["model"])
+    shown = where(headlines(tables["probes"]), probe="linear", split=strictest(design))
+    for (model, prompt_format), own in shown.groupby(["model", "prompt_format"], sort=False):
+        name = f"{names[model]} ({prompt_format})"
+        if "defined" in own and own["defined"].eq(False).all():
+            yield f"In {name}, the probes are undefined: up to rounding, every sentence has the same state."
+            continue
+        # With form and intent, the second is the one that the study is for.
+        for factor in sorted(own["factor"].unique(), key=lambda factor: factor != "intent"):
+            yield from _one_factor(tables, where(own, factor=factor), name)
+
+
+def _one_factor(tables: Tables, rows: pd.DataFrame, name: str) -> Iterator[str]:
+    last = rows.iloc[-1]
+    key = last[["model", "prompt_format", "probe", "split", "factor"]].to_dict()
+    found = f"above chance {at_layers(rows.loc[rows['above_chance'], 'layer'])}"
+    if np.isnan(last["low"]):
+        found = "with no interval to test it by"
+    score = f"it scores {interval(100 * last[['accuracy', 'low', 'high']], '.0f')}%"
+    if not last.get("defined", True):
+        score = "it is undefined, as every sentence has the same state"
+    task = f"{key['factor']} on unseen {key['split']}s"
+    yield f"In {name}, a linear probe reads {task} {found}; at the last layer {score}."
+    clauses, curves = [], {"the probe": rows}
+    for baseline, label in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
+        if len(lead := rows_of(tables, "advantages", baseline=baseline, **key).dropna()):
+            rival = curves[label] = where(tables["baseline_probes"], baseline=baseline, **key)
+            place = " at its last layer" if baseline == UNTRAINED else ""
+            ahead = at_layers(lead.loc[lead["band_low"] > 0, "layer"])
+            clauses.append(f"{label} ({rival['accuracy'].iloc[-1]:.0%}{place}) {ahead}")
+    if clauses:
+        yield f"It reliably beats {', and '.join(clauses)}."
+    if below := [label for label, own in curves.items() if (own["band_high"] < own["chance"]).any()]:
+        yield (
+            f"Accuracy is reliably below chance for {listed(below)}, so these scores cannot be trusted: rows that "
+            "belong together may lie in different groups. Check the column group."
+        )

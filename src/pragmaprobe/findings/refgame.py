@@ -1,0 +1,72 @@
+"""Say who won, by which listener, and what the result cannot show."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from pragmaprobe.data.tidy import Tables, where
+from pragmaprobe.findings.training import rising_loss, too_long
+from pragmaprobe.reports.views import interval
+from pragmaprobe.sentences import listed
+
+FEW_TARGETS = 200
+OFTEN_CUT = 0.1
+
+
+def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
+    seed = tables["recall"]["seed"].min()
+    recall = where(tables["recall"], seed=seed, distractors="random", k=1)
+    wins, arms = where(tables["wins"], seed=seed, distractors="random"), tables["arms"]
+    first = recall.iloc[0]
+    sentences = [
+        "Training ended inside its warm-up." if (arms["steps"] <= arms["warmup_steps"]).any() else "",
+        rising_loss(tables["training"]),
+        f"Tuned on {arms['questions'].iloc[0]} pairs, and tested on {first['n']} images, each in a random pool of "
+        f"{first['pool']}, where chance is {100 * first['chance']:.1f}%.",
+    ]
+    for listener, own in recall.groupby("listener", sort=False):
+        # The reranker consulted the first listener on these very pools, so that one cannot test it.
+        unfair = ["rerank"] if listener == record["pairs_chosen_by"] else []
+        levels = [
+            f"{row.speaker} {100 * row.recall:.0f}%" + (" (with this listener's help)" if row.speaker in unfair else "")
+            for row in own.itertuples()
+        ]
+        fair = wins[~wins["speaker"].isin(unfair) & ~wins["versus"].isin(unfair)]
+        verdicts = list(_verdicts(where(fair, listener=listener)))
+        sentences += [
+            f"With the listener {listener}{role(listener, record)}, recall at 1 is: {', '.join(levels)}.",
+            f"By win rate, {listed(verdicts)}."
+            if verdicts
+            else f"No speaker{' without such help' if len(fair) < len(wins) else ''} reliably beats another.",
+        ]
+    lengths = [
+        f"{row.speaker} {row.words:.1f}" + (f" ({row.cut_off:.0%} cut off)" if row.cut_off > OFTEN_CUT else "")
+        for row in recall.drop_duplicates("speaker").itertuples()
+    ]
+    sentences.append(too_long(arms))
+    if known := tables["data"]["trained_on"].sum():
+        sentences.append(f"Left out as training images of the speaker: {known} test images.")
+    sentences.append(f"Mean words in a caption: {', '.join(lengths)}.")
+    if set(recall["listener"]) == {record["pairs_chosen_by"]}:
+        sentences.append("No other listener checks the one that chose the pairs, so a gain may be peculiar to it.")
+    if first["n"] < FEW_TARGETS:
+        reach = 100 * recall[["low", "high"]].sub(recall["recall"], axis=0).abs().max(axis=None)
+        sentences.append(f"So few images show only large effects: a recall is uncertain by up to {reach:.0f} points.")
+    return " ".join(filter(None, sentences))
+
+
+def role(listener: str, record: Mapping[str, Any]) -> str:
+    [speaker] = record["models"].values()
+    own = record["listeners"][listener].get("weights_hash") == speaker["weights_hash"]
+    roles = {"is the speaker's own base model": own, "chose the pairs": listener == record["pairs_chosen_by"]}
+    clauses = [words for words, holds in roles.items() if holds]
+    return f", which {listed(clauses)}" if clauses else ""
+
+
+def _verdicts(wins: pd.DataFrame) -> Iterator[str]:
+    for row in wins[wins["reliable"]].itertuples():
+        ahead = row.win_rate > 0.5
+        rate = (row.win_rate, row.low, row.high) if ahead else (1 - row.win_rate, 1 - row.high, 1 - row.low)
+        winner, loser = (row.speaker, row.versus) if ahead else (row.versus, row.speaker)
+        yield f"{winner} beats {loser} ({interval([100 * value for value in rate], '.0f')}%)"

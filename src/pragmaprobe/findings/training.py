@@ -1,0 +1,59 @@
+"""What a finding must say about the training, in every study that tunes."""
+
+from typing import Any
+
+import pandas as pd
+
+from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.tuning.arm import Arm
+
+ROUNDING = 1e-3
+"""Of a loss, in nats."""
+ROUNDING_AFTER = 1e-2
+"""Of the finished model's loss, whose pass is laid out otherwise than the base's, and may be in bfloat16."""
+MOST_TO_NAME = 3
+
+
+def first_and_last(curve: pd.DataFrame) -> tuple[float, float]:
+    """The mean loss in the first tenth of the steps, and in the last."""
+    span = max(len(curve) // 10, 1)
+    return curve["loss"].head(span).mean(), curve["loss"].tail(span).mean()
+
+
+def rising_loss(training: pd.DataFrame) -> str:
+    """Empty unless an arm's loss ended higher than it began. `training` is the table of that name."""
+    keys = [name for name in (*ARM, "seed") if name in training]
+    varied = [name for name in keys if training[name].nunique() > 1]
+    curves = [curve for _, curve in training.groupby(keys, sort=False, dropna=False)]
+    rises = []
+    for curve in curves:
+        (first, last), after = first_and_last(curve), curve.iloc[-1].get("loss_change_after", 0.0)
+        arm = "".join(f"{name.replace('_', ' ')} {curve[name].iloc[0]}, " for name in varied)
+        if last > first + ROUNDING:
+            rises.append(f"{arm}from {first:.3f} to {last:.3f}")
+        elif after > ROUNDING_AFTER:
+            rises.append(f"{arm}by {after:.3f} on the last batch, after the last update")
+    if not rises:
+        return ""
+    where = f" in {len(rises)} of {len(curves)} arms" if len(curves) > 1 else ""
+    named = "; ".join(rises[:MOST_TO_NAME] + (["and more"] if len(rises) > MOST_TO_NAME else []))
+    return (
+        f"Warning: the training loss ended higher than it began{where} ({named}), so tuning may have done harm. "
+        "Try a lower --learning-rate, or more questions."
+    )
+
+
+def too_long(arms: pd.DataFrame) -> str:
+    """Empty unless training questions were dropped for their length. `arms` is the table of that name."""
+    if not (most := arms["dropped_too_long"].max()):
+        return ""
+    return f"Questions dropped as too long: {'' if arms['dropped_too_long'].min() == most else 'up to '}{most}."
+
+
+def tune_finding(arm: Arm, facts: dict[str, Any], curve: pd.DataFrame) -> str:
+    first, last = first_and_last(curve)
+    return (
+        f"Tuned by {arm}, on {facts['questions']} questions of {arm.train}, to step {facts['steps']}. The training "
+        f"loss went from {first:.3f} to {last:.3f} between the first and the last tenth of the steps. The "
+        "checkpoint is in model/. Nothing here tests it: use evaluate or compare."
+    )

@@ -1,0 +1,64 @@
+"""All that a page needs beside the tables and run.json, in a form that can be stored."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pragmaprobe.data.tidy import Tables
+from pragmaprobe.reports.audit_page import audit_page
+from pragmaprobe.reports.compare_page import compare_page
+from pragmaprobe.reports.crossover_page import crossover_page
+from pragmaprobe.reports.depth_page import depth_page
+from pragmaprobe.reports.evaluate_page import evaluate_page
+from pragmaprobe.reports.human_page import human_page
+from pragmaprobe.reports.intervene_page import intervene_page
+from pragmaprobe.reports.lnrs_page import lnrs_page
+from pragmaprobe.reports.own_page import Exhibits, own_page
+from pragmaprobe.reports.page import Page, Section
+from pragmaprobe.reports.probe_page import probe_page
+from pragmaprobe.reports.prompting_page import prompting_page
+from pragmaprobe.reports.refgame_page import refgame_page
+from pragmaprobe.reports.tune_page import tune_page
+from pragmaprobe.reports.tuning_page import tuning_page
+
+_PAGES: dict[str, Callable[..., Page]] = {
+    "compare": compare_page,
+    "crossover": crossover_page,
+    "evaluate": evaluate_page,
+    "human-study": human_page,
+    "intervene": intervene_page,
+    "judge-audit": audit_page,
+    "layer-depth": depth_page,
+    "lnrs": lnrs_page,
+    "probe": probe_page,
+    "prompting": prompting_page,
+    "refgame": refgame_page,
+    "tune": tune_page,
+    "tuning-study": tuning_page,
+}
+STUDIES = tuple(_PAGES)
+FROM_STATES = "states_hash"
+"""In the run.json of an analysis of plain arrays, which knows no model."""
+_HIDDEN = (
+    "Texts and images, and the replies that may quote them, are left off this page and the tables: for a set with no "
+    "open licence, or by --hide-texts. The study's command with --show-texts shows them."
+)
+
+
+@dataclass(frozen=True)
+class ReportSpec:
+    study: str
+    finding: str
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments of the study's page. They are stored, so their names are part of the run format."""
+
+    def page(self, tables: Tables, record: Mapping[str, Any] | None, exhibits: Exhibits | None = None) -> Page:
+        """`exhibits` are those of a user's own study."""
+        if record and self.study not in _PAGES:
+            page = own_page(tables, self.finding, record, exhibits)
+        else:
+            known = None if not record or FROM_STATES in record else record
+            page = _PAGES[self.study](tables=tables, finding=self.finding, record=known, **self.facts)
+        if record and record.get("texts_hidden"):
+            return replace(page, sections=[*page.sections, Section("Hidden texts", points=[_HIDDEN])])
+        return page

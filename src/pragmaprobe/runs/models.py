@@ -1,0 +1,174 @@
+"""The models that jobs need: local ones, known without their weights until their turn comes, and served ones."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pragmaprobe.models.batching import refuse_long_items
+from pragmaprobe.models.devices import pick_device, pick_dtype
+from pragmaprobe.models.endpoints import Endpoint
+from pragmaprobe.models.entailment import Entailer
+from pragmaprobe.models.generation import LocalRespondent
+from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.loading import ModelSource, load_model
+from pragmaprobe.models.model import Model
+from pragmaprobe.models.prompts import Prompter, PromptFormat
+from pragmaprobe.models.replies import Respondent
+from pragmaprobe.models.tree import count_nodes
+from pragmaprobe.runs.folder import RunFolder
+from pragmaprobe.runs.provenance import describe_model, note_environment
+
+CHARACTERS_PER_TOKEN = 4
+"""A guess, for an endpoint, whose tokenizer is not known."""
+_BYTES = {"8bit": 1, "4bit": 0.5}
+
+
+@dataclass(frozen=True)
+class Cost:
+    prompts: int = 0
+    prompt_tokens: float = 0
+    """For a local model, the nodes of the prefix tree: what really runs."""
+    most_new_tokens: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSpec:
+    """Says how to load a model, and what the run folder is to know of it."""
+
+    name: str
+    section: str = field(default="models", kw_only=True)
+    """Of run.json."""
+    is_checked: ClassVar[bool] = True
+    """Whether a resumed run compares it with its record, even if it has no work left."""
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def load(self, folder: RunFolder) -> Any:
+        raise NotImplementedError
+
+    def has_answered(self, folder: RunFolder) -> None:
+        """Called before each of its results is saved."""
+
+    def columns(self, cost: Cost) -> dict[str, object]:
+        """For a dry run."""
+        return {"requests": 0, "tokens_are": "counted", "least_memory_gb": round(4 * self.size / 1e9, 2)}
+
+
+@dataclass(frozen=True, eq=False)
+class LocalModel(ModelSpec):
+    source: ModelSource
+    outline: Model
+    """The model without its weights."""
+    loading: Mapping[str, Any]
+    """The arguments of `load_model`."""
+    prompters: Mapping[PromptFormat, Prompter] = field(default_factory=dict)
+
+    @property
+    def formats(self) -> list[PromptFormat]:
+        return list(self.prompters)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(weight.numel() for weight in self.outline.network.parameters())
+
+    def load(self, folder: RunFolder) -> Any:
+        model = self.prepared(load_model(self.source, **self.loading))
+        folder.claim_entry(self.section, self.name, self.facts(model))
+        note_environment(folder, model)
+        return model
+
+    def prepared(self, model: Model) -> Model:
+        return model
+
+    def facts(self, model: Model) -> dict[str, Any]:
+        return describe_model(model)
+
+    def respondent(self, model: Model, prompt_format: PromptFormat) -> Respondent:
+        return LocalRespondent(model, self.prompters[prompt_format])
+
+    def cost(self, texts: Sequence[str], prompt_format: PromptFormat | None = None, max_new_tokens: int = 0) -> Cost:
+        """The cost of reading these texts, and of replying to them. A text that is too long is refused."""
+        prompter = self.prompters[prompt_format or self.formats[0]]
+        prompts = list(map(LocalRespondent(self.outline, prompter).ids, texts))
+        refuse_long_items(self.outline, [Item(prompt) for prompt in prompts])
+        return Cost(len(prompts), count_nodes(prompts), len(prompts) * max_new_tokens)
+
+    def columns(self, cost: Cost) -> dict[str, object]:
+        dtype = pick_dtype(self.loading["dtype"], pick_device(self.loading["device"]))
+        width = _BYTES.get(self.loading["quantize"], dtype.itemsize)
+        return super().columns(cost) | {"least_memory_gb": round(self.size * width / 1e9, 2)}
+
+
+@dataclass(frozen=True, eq=False)
+class ServedModel(ModelSpec):
+    endpoint: Endpoint
+    formats: tuple[PromptFormat, ...] = ("chat",)
+
+    def load(self, folder: RunFolder) -> Endpoint:
+        """An address is claimed only once it has answered, so that a mistyped one can be mended."""
+        if self.name in folder.record.get(self.section, {}):
+            self.has_answered(folder)
+        return self.endpoint
+
+    def has_answered(self, folder: RunFolder) -> None:
+        folder.claim_entry(self.section, self.name, self.endpoint.describe())
+
+    def respondent(self, model: Endpoint, prompt_format: PromptFormat) -> Respondent:
+        return model
+
+    def cost(self, texts: Sequence[str], prompt_format: PromptFormat | None = None, max_new_tokens: int = 0) -> Cost:
+        distinct = set(texts)
+        characters = sum(len(text) + len(self.endpoint.system or "") for text in distinct)
+        most_new_tokens = len(distinct) * self.endpoint.limit(max_new_tokens)
+        return Cost(len(distinct), characters // CHARACTERS_PER_TOKEN, most_new_tokens)
+
+    def columns(self, cost: Cost) -> dict[str, object]:
+        return {"requests": cost.prompts, "tokens_are": "estimated", "least_memory_gb": 0.0}
+
+
+@dataclass(frozen=True, eq=False)
+class EntailmentModel(ModelSpec):
+    """It can judge, and cannot answer."""
+
+    entailer: Entailer
+
+    @property
+    def size(self) -> int:
+        return self.entailer.parameters
+
+    def load(self, folder: RunFolder) -> Entailer:
+        folder.claim_entry(self.section, self.name, self.entailer.describe())
+        return self.entailer
+
+
+def outline_of(source: ModelSource, loading: Mapping[str, Any]) -> Model:
+    """A model's configuration, tokenizer and template, on which all input is checked before any weights are read."""
+    return load_model(
+        source,
+        device="meta",
+        chat_template=loading.get("chat_template"),
+        trust_remote_code=loading["trust_remote_code"],
+    )
+
+
+def prompters_for(
+    outline: Model, formats: Sequence[PromptFormat], system: str | None, template_options: Mapping[str, Any]
+) -> dict[PromptFormat, Prompter]:
+    """By default in a chat, if the model has a template. Beside a chat, raw text does without the chat's options."""
+    formats = formats or ["chat" if outline.chat_template else "raw"]
+    return {
+        each: Prompter(outline, each)
+        if each == "raw" and "chat" in formats
+        else Prompter(outline, each, system, template_options)
+        for each in formats
+    }
+
+
+def known_options(model: Model, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the template options that the model's template mentions."""
+    words = set(re.findall(r"\w+", model.chat_template or ""))
+    return {key: value for key, value in options.items() if key in words}

@@ -1,0 +1,107 @@
+"""What run.json records about the models, the data and the libraries."""
+
+import ast
+import inspect
+import platform
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+from pragmaprobe import __version__
+from pragmaprobe.data.questions import QuestionSet
+from pragmaprobe.models.chat import TEMPLATE_DATE
+from pragmaprobe.models.devices import dtype_name
+from pragmaprobe.models.edits import in_force
+from pragmaprobe.models.fingerprint import config_hash, weights_hash
+from pragmaprobe.models.identity import Identity, has_hooks
+from pragmaprobe.models.model import Model
+from pragmaprobe.models.replies import ReplyStore
+from pragmaprobe.processes import team
+from pragmaprobe.runs.facts import UNREPEATABLE
+from pragmaprobe.runs.folder import RunFolder
+from pragmaprobe.storage import digest
+
+DATED = {"template_date": TEMPLATE_DATE.date().isoformat()}
+"""A fact of every study that uses chat templates."""
+_LIBRARIES = (
+    "torch",
+    "transformers",
+    "tokenizers",
+    "trl",
+    "peft",
+    "accelerate",
+    "numpy",
+    "scipy",
+    "pandas",
+    "scikit-learn",
+)
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    """For a run folder to claim."""
+    identity = None if has_hooks(model) else Identity.of(model)
+    return {
+        "revision": model.revision,
+        # Another dtype changes the hash too, and a conflict names the first fact that differs.
+        "dtype": dtype_name(model.dtype),
+        **({"quantized": _quantization(model)} if model.quantized else {}),
+        "weights_hash": identity.weights if identity else weights_hash(model),
+        "config_hash": config_hash(model),
+        "chat_template_hash": model.chat_template and digest(model.chat_template),
+        **({"edits_hash": digest(in_force(model))} if in_force(model) else {}),
+        "identity": identity.claim() if identity else UNREPEATABLE,
+    }
+
+
+def describe_data(questions: QuestionSet) -> dict[str, Any]:
+    return {
+        "name": questions.name,
+        "questions": len(questions),
+        "hash": questions.content_hash,
+        "credit": questions.credit,
+    }
+
+
+def _quantization(model: Model) -> str:
+    kinds = [kind for kind in ("8bit", "4bit") if getattr(model.network, f"is_loaded_in_{kind}", False)]
+    return kinds[0] if kinds else model.network.quantization_method.value
+
+
+def note_environment(run: RunFolder, model: Model) -> None:
+    """A run that is resumed elsewhere has several."""
+    libraries = {name: version(name) for name in _LIBRARIES}
+    if find_spec("open_clip"):
+        libraries["open_clip_torch"] = version("open_clip_torch")
+    here = {"device": model.device.type, "python": platform.python_version(), "pragmaprobe": __version__, **libraries}
+    known, first = run.record.get("environments", []), team().gather(here)[0]
+    run.note(environments=known if first in known else [*known, first])
+
+
+def reply_store(run: RunFolder) -> ReplyStore:
+    """Take it after the model that replies has been claimed."""
+    described = {**run.record.get("judges", {}), **run.record.get("models", {})}
+    counts = Counter(facts.get("weights_hash") for facts in described.values())
+    return ReplyStore(run.path / "replies", {weights for weights, count in counts.items() if weights and count > 1})
+
+
+def code_hash(functions: Sequence[Callable[..., Any]]) -> str:
+    """Of a user's functions, with the functions and constants of their module that they name. Comments do not count."""
+    found: dict[str, str] = {}
+    left: list[Any] = [getattr(each, "func", each) for each in functions]
+    for function in filter(inspect.isfunction, left):
+        try:
+            tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+        except (OSError, SyntaxError):
+            # It was typed at a prompt, or is a lambda in the middle of a statement.
+            tree = ast.Constant(function.__code__.co_code)  # type: ignore[assignment]
+        found[f"{function.__qualname__} {len(found)}"] = ast.unparse(tree)
+        for name in sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}):
+            value = function.__globals__.get(name)
+            if inspect.isfunction(value) and value.__module__ == function.__module__ and value not in left:
+                left.append(value)
+            elif isinstance(value, str | int | float | tuple):
+                found[name] = repr(value)
+    return digest(found)

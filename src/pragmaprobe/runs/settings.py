@@ -1,0 +1,95 @@
+"""Gather a command's settings from its flags or keywords, its settings file, and the run that it resumes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.loading import ModelSource, load_model
+from pragmaprobe.options import Rule, RunOptions, as_list
+from pragmaprobe.runs.facts import Added
+from pragmaprobe.runs.folder import earlier_record
+from pragmaprobe.runs.settings_file import Filed
+from pragmaprobe.runs.spellings import as_first_spelled
+from pragmaprobe.storage import relocate
+
+S = TypeVar("S", bound=RunOptions)
+Models = ModelSource | list[ModelSource] | Mapping[str, ModelSource] | None
+_MAY_HOLD_A_KEY = ("request_option", "base_url", "api_key_env")
+_LOADED = ("models", "tuned")
+"""The options whose models can be handed over in memory, and be given labels."""
+
+
+def gather(
+    kind: type[S], study: str, given: Mapping[str, Any], filed: Filed | None = None
+) -> tuple[S, dict[str, ModelSource]]:
+    """The settings, and the source of each model whose name is only a label. What is given overrides the file."""
+    filed, rules = filed or Filed(), kind.rules()
+    given = {name: value for name, value in given.items() if value is not None}
+    options = {"out": f"runs/{study}", **filed.options, **given}
+    sources: dict[str, ModelSource] = {}
+    for name in filter(rules.__contains__, options):
+        options[name] = _named(options[name], rules[name], filed.sources, sources)
+
+    def checked(values: Mapping[str, Any]) -> S:
+        try:
+            return kind(**values)
+        except ValidationError as error:
+            raise _fault(error, given, filed.path) from None
+
+    settings = checked(options)
+    record = earlier_record(settings.out.expanduser())
+    spelled = as_first_spelled({name: getattr(settings, name) for name in options}, rules, sources, record)
+    inherited = kind.inherited(record)
+    if (settings := checked(inherited | options | spelled)).dtype == "auto" and "dtype" in inherited:
+        settings = settings.model_copy(update={"dtype": inherited["dtype"]})
+    return settings, sources
+
+
+def matched(settings: RunOptions, record: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that all of a run's parts share, for its folder to claim. `record` is run.json."""
+    values = settings.model_dump(mode="json", include=settings.named("match", "inherit"))
+    for name in values.keys() - record.get("settings", values).keys():
+        before = settings.rules()[name].before
+        values[name] = Added(values[name], type(settings).model_fields[name].default if before is ... else before)
+    return values
+
+
+def _named(value: Any, rule: Rule, places: Mapping[str, str], sources: dict[str, ModelSource]) -> Any:
+    """Turn an option's value into names, and note what each stands for. `places` are a settings file's sources."""
+    if rule.names in _LOADED:
+        labelled = list(value.items() if isinstance(value, Mapping) else map(_labelled, as_list(value)))
+        for label, source in labelled:
+            source = places.get(label, source) if source == label else source
+            if source != label and sources.setdefault(label, source) != source:
+                raise PragmaprobeError(f"Two of the models are named {label!r}; give each its own label, or a dict.")
+        return [label for label, _ in labelled]
+    for name in as_list(value) if rule.names else ():
+        if isinstance(name, str) and name in places:
+            relocate(name, places[name])
+    return value
+
+
+def _labelled(source: Any) -> tuple[str, ModelSource]:
+    if not isinstance(source, str | Path | int):
+        return load_model(source).name, source
+    label, equals, name = (whole := str(source)).partition("=")
+    # A folder's own name may hold an equals sign, as in lr=1e-4.
+    is_path = "/" in label or Path(whole.split("/")[0]).exists()
+    return (label, name) if label and equals and name and not is_path else (whole, whole)
+
+
+def _fault(error: ValidationError, given: Mapping[str, Any], config: Path | None) -> PragmaprobeError:
+    fault = error.errors()[0]
+    message = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    if not fault["loc"]:
+        return PragmaprobeError(f"{message}.")
+    name = str(fault["loc"][0])
+    source = f"{config}: {name}" if config and name not in given else f"--{name.replace('_', '-')}"
+    if fault["type"] == "extra_forbidden":
+        return PragmaprobeError(f"{source} is not an option of this study; see --help.")
+    if name.endswith(_MAY_HOLD_A_KEY):
+        return PragmaprobeError(f"{source} has the wrong form: {message}.")
+    return PragmaprobeError(f"{source} cannot be {fault['input']!r}: {message}.")

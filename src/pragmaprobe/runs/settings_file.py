@@ -1,0 +1,145 @@
+"""Read a settings file, and write the one that makes a run again."""
+
+import json
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pragmaprobe.data.limits import read_text
+from pragmaprobe.errors import PragmaprobeError, first_line
+from pragmaprobe.models.loading import ModelSource, load_model
+from pragmaprobe.models.sources import is_adapter, split_base
+from pragmaprobe.options import Rule, RunOptions, as_list
+from pragmaprobe.runs.folder import RunFolder
+from pragmaprobe.runs.publishing import CODE
+
+FILE = "settings.toml"
+Stated = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Filed:
+    """One command of a settings file."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """Where the models and files are, by their names in the tables."""
+    path: Path | None = None
+
+
+def read_settings(path: Path) -> list[Filed]:
+    """One command, or those under [[command]], which share the file's other options."""
+    try:
+        content = tomllib.loads(read_text(path.expanduser(), largest_mb=1))
+        sources, commands = dict(content.pop("sources", {})), [dict(each) for each in content.pop("command", [{}])]
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise PragmaprobeError(f"Cannot read {path} as TOML settings ({first_line(error)}).") from error
+    return [
+        Filed({name.replace("-", "_"): value for name, value in (content | own).items()}, reachable(sources), path)
+        for own in commands
+    ]
+
+
+def reachable(sources: Mapping[str, Any]) -> dict[str, str]:
+    """On another machine a path may lead nowhere, and the name itself is then tried."""
+    places = {name: str(source) for name, source in sources.items()}
+    return {name: place for name, place in places.items() if not Path(place).is_absolute() or _exists(place)}
+
+
+def note_command(folder: RunFolder, settings: RunOptions, sources: Mapping[str, ModelSource]) -> None:
+    """Add a finished command to those that made the run, and write them all."""
+    record, rules = folder.record, settings.rules()
+    places, in_memory = dict(record.get("sources", {})), set(record.get("given_in_memory", ()))
+    for option, rule in rules.items():
+        for name in filter(None, as_list(getattr(settings, option))) if rule.names not in (None, "file") else ():
+            source = sources.get(name, name)
+            if not isinstance(source, str | Path):
+                in_memory.add(name)
+                source = load_model(source).name
+            facts = {} if rule.names == "data" else record.get(rule.names or "", {}).get(name, {})
+            if "base_url" not in facts and (place := _place(str(source), facts.get("revision"))) != name:
+                places[name] = place
+    commands = joined(record.get("commands", []), _stated(settings), rules)
+    folder.note(commands=commands, sources=places, given_in_memory=sorted(in_memory))
+    folder.write(FILE, _toml(record).encode())
+
+
+def joined(commands: Sequence[Stated], new: Stated, rules: Mapping[str, Rule]) -> list[Stated]:
+    """The fewest commands that do the same work: two become one where that adds nothing to either."""
+    for index, old in enumerate(commands):
+        differing = [name for name in old | new if old.get(name) != new.get(name) and rules[name].resume != "ignore"]
+        if not all(rules[name].resume == "extend" and _can_grow(old.get(name), new.get(name)) for name in differing):
+            continue
+        both = {name: _grown(old[name], new[name]) for name in differing}
+        if len(both) <= 1 or any(all(_holds(side[name], both[name]) for name in both) for side in (old, new)):
+            earlier = joined(commands[:index], old | new | both, rules)
+            return reduce(lambda found, each: joined(found, each, rules), commands[index + 1 :], earlier)
+    return [*commands, new]
+
+
+def _can_grow(old: Any, new: Any) -> bool:
+    """An empty list stands for a default, which a value would replace."""
+    return all(value is not None and value != [] for value in (old, new))
+
+
+def _grown(old: Any, new: Any) -> Any:
+    return list(dict.fromkeys([*old, *new])) if isinstance(old, list) else max(old, new)
+
+
+def _holds(own: Any, both: Any) -> bool:
+    return set(as_list(own)) == set(as_list(both))
+
+
+def _stated(settings: RunOptions) -> Stated:
+    rules, options = settings.rules(), {}
+    for name, value in settings.model_dump(mode="json", include=settings.stated() - {"out", "dry_run"}).items():
+        raw = as_list(getattr(settings, name))
+        if isinstance(value, dict):
+            value = [f"{key}={json.dumps(own, ensure_ascii=False)}" for key, own in value.items()]
+        elif any(isinstance(each, Path) for each in raw) or rules[name].names == "file":
+            places = [_place(each, None) for each in as_list(value)]
+            value = places if isinstance(value, list) else places[0]
+        if value is not None and value != []:
+            options[name] = value
+    return options
+
+
+def _place(name: str, revision: str | None) -> str:
+    """A path that holds from any working folder, or a hub's name at the revision that was used."""
+    base, own = split_base(name)
+    if base:
+        return f"{_place(base, None)}+{_place(own, None)}"
+    if (path := Path(own).expanduser()).exists():
+        return str(path.resolve())
+    # The revision that a run records for an adapter is that of its base.
+    return f"{own.partition('@')[0]}@{revision}" if revision and not is_adapter(own) else own
+
+
+def _exists(place: str) -> bool:
+    return Path(split_base(place)[1]).exists()
+
+
+def _toml(record: Mapping[str, Any]) -> str:
+    """JSON's strings, numbers and lists are TOML's too."""
+
+    def lines(values: Mapping[str, Any], key: Callable[[str], str] = str) -> list[str]:
+        return [f"{key(name)} = {quoted(value)}" for name, value in values.items()]
+
+    def quoted(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    program = "python YOUR_STUDY.py" if CODE in record else f"pragmaprobe {record['study']}"
+    text = [f"# To make this run again: {program} --config {FILE} --out NEW_FOLDER"]
+    if record.get("began_earlier"):
+        text.append("# The run began under a version that kept no commands. Those are not here.")
+    if names := record["given_in_memory"]:
+        text.append(f"# Given as loaded models, so any edit in memory is not here: {quoted(names)}")
+    commands = record["commands"]
+    for command in commands:
+        text += lines(command) if len(commands) == 1 else ["", "[[command]]", *lines(command)]
+    if record["sources"]:
+        text += ["", "[sources]", *lines(record["sources"], quoted)]
+    return "\n".join(text) + "\n"

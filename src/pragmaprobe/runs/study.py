@@ -1,0 +1,127 @@
+"""A study says what to load, which jobs to do and what to make of them. The rest is done here, for all alike."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+import joblib
+
+from pragmaprobe.data.questions import QuestionSet
+from pragmaprobe.data.stimuli import StimulusSet
+from pragmaprobe.data.tidy import Tables
+from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.launch import across_processes
+from pragmaprobe.options import RunOptions
+from pragmaprobe.reports.own_page import Exhibits
+from pragmaprobe.reports.report_spec import FROM_STATES, STUDIES
+from pragmaprobe.runs.commands import run_alone, study_command
+from pragmaprobe.runs.folder import RunFolder, earlier_record
+from pragmaprobe.runs.jobs import Job, Memory, carry_out, workload
+from pragmaprobe.runs.provenance import code_hash
+from pragmaprobe.runs.publishing import CODE, open_study, publish
+from pragmaprobe.runs.result import Analysis, Result
+from pragmaprobe.runs.run import Run
+from pragmaprobe.runs.settings import gather, matched
+from pragmaprobe.runs.settings_file import Filed, note_command, read_settings
+from pragmaprobe.storage import relocating
+
+S = TypeVar("S", bound=RunOptions)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(Generic[S, T]):
+    """An experiment that gets flags, a settings file, --dry-run, resuming, several processes and a page.
+
+    Call it with its options as keywords, or let `main` read them from the command line. Each step takes a `Run`.
+    """
+
+    name: str
+    settings: type[S]
+    load: Callable[[Run[S, T]], T] | None = None
+    """Reads and checks the input, with no weights. What it returns is `run.inputs`."""
+    stages: Sequence[Callable[[Run[S, T]], Iterable[Job]]]
+    """Each gives jobs, and may read what the stages before it saved."""
+    analyse: Callable[[Run[S, T]], Analysis | Tables] = Run.tables
+    """From the finished parts to the tables and the finding."""
+    page: Exhibits | None = None
+    """From the tables to figures and tables, by caption. By default the page shows every table."""
+    facts: Callable[[Run[S, T]], Mapping[str, Any]] | None = None
+    """What the results depend on beside the settings and the models. By default, the content of `run.inputs`."""
+    prepare: Callable[[Run[S, T]], None] | None = None
+    """Writes to the open folder before any job."""
+    dry_run: Callable[[Run[S, T]], Tables] | None = None
+    """By default, the jobs' costs."""
+    can_merge: bool = True
+
+    def __post_init__(self) -> None:
+        if self.name in STUDIES and self._is_own:
+            raise PragmaprobeError(f"{self.name} is the name of a built-in study; give yours another.")
+
+    def __call__(self, model: Any = None, *, config: Path | str | None = None, **options: Any) -> Result:
+        """Run the study, or resume it. The options are its flags, with `_` for `-`."""
+        commands = read_settings(Path(config)) if config else [Filed()]
+        return [self._command({"model": model, **options}, filed) for filed in commands][-1]
+
+    def main(self) -> None:
+        """Run the study from the command line."""
+        run_alone(study_command(self.name, self.settings, self))
+
+    @contextmanager
+    def loaded(self, options: Mapping[str, Any], filed: Filed) -> Iterator[Run[S, T]]:
+        """One command with its input checked, and its folder not yet open."""
+        with across_processes(str(options.get("device") or filed.options.get("device", "auto"))), relocating():
+            settings, sources = gather(self.settings, self.name, options, filed)
+            out = settings.out.expanduser()
+            run: Run[S, T] = Run(settings, RunFolder(out, earlier_record(out)), sources)
+            run.inputs = self.load(run) if self.load else cast(T, None)
+            yield run
+
+    @contextmanager
+    def opened(self, run: Run[S, T]) -> Iterator[None]:
+        """Take the folder, or refuse if it holds the results of other settings, data or code."""
+        with open_study(run.settings.out, run.settings.hide_texts) as run.folder:
+            if FROM_STATES in run.record:
+                raise PragmaprobeError(f"{run.folder.path} holds an analysis of given states. Choose another --out.")
+            if "outputs" in run.record and "commands" not in run.record:
+                run.record["began_earlier"] = True
+            run.folder.claim(study=self.name)
+            facts = {"settings": matched(run.settings, run.record), **(self.facts or _input_facts)(run)}
+            if self._is_own:
+                facts[CODE] = code_hash([*filter(None, [self.load]), *self.stages])
+            run.folder.claim(**facts)
+            if self.prepare:
+                self.prepare(run)
+            yield
+
+    def publish(self, run: Run[S, T]) -> Result:
+        found = self.analyse(run)
+        note_command(run.folder, run.settings, run.sources)
+        return publish(run.folder, self.name, found if isinstance(found, Analysis) else Analysis(found), self.page)
+
+    @property
+    def _is_own(self) -> bool:
+        return not self.settings.__module__.startswith("pragmaprobe.experiments.")
+
+    def _command(self, options: Mapping[str, Any], filed: Filed) -> Result:
+        with self.loaded(options, filed) as run:
+            if run.settings.dry_run:
+                return Result((self.dry_run or self._workload)(run))
+            with self.opened(run):
+                memory = Memory(run.folder)
+                for stage in self.stages:
+                    carry_out(list(stage(run)), memory)
+                memory.keep_only([])
+                return self.publish(run)
+
+    def _workload(self, run: Run[S, T]) -> Tables:
+        """Later stages may need the first one's results to know their jobs."""
+        return {"workload": workload(list(self.stages[0](run)))}
+
+
+def _input_facts(run: Run[Any, Any]) -> dict[str, Any]:
+    if isinstance(run.inputs, StimulusSet | QuestionSet):
+        return {"data": {"name": run.inputs.name, "hash": run.inputs.content_hash, "credit": run.inputs.credit}}
+    return {"inputs_hash": joblib.hash(run.inputs)}
