@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.architectures import CHECKS, Outcome, outcomes
 from tests.tiny_types import TYPES
 
-MOST_BYTES = 6 * 2**30
+MOST_BYTES = 4 * 2**30
 MOST_CPU_SECONDS = 120
 KINDS = ("equal", "refused", "wrong", "unavailable")
 

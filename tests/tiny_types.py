@@ -48,6 +48,10 @@ _KINDS = {"is_decoder": True, "causal": True, "initializer_range": 0.1, "bos_tok
 
 _EXPERTS = {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_shared_experts": 1}
 _GEMMA4 = {"global_head_dim": 16}
+_DOTS3 = {"head_dim": 16, "swa_head_dim": 16, "swa_num_attention_heads": 4, "swa_num_key_value_heads": 4}
+_DOTS3 |= {"swa_q_lora_rank": 16, "swa_kv_lora_rank": 16, "swa_qk_nope_head_dim": 8, "swa_v_head_dim": 8}
+_QWEN4 = {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 8}
+_QWEN4 |= {"indexer_budget": 64, "indexer_compress_ratio": 2}
 _OWN = {
     "bamba": {"attn_layer_indices": [1, 3]},
     "blt": {"encoder_config": {"hidden_size_global": 32}, "decoder_config": {"hidden_size_global": 32}},
@@ -57,14 +61,24 @@ _OWN = {
     "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
     "deepseek_v2": _EXPERTS,
     "dots1": _EXPERTS,
+    "dots3_note": {"text_config": _DOTS3},
+    "dots3_note_text": _DOTS3,
     "gemma4": {"text_config": _GEMMA4},
     "gemma4_text": _GEMMA4,
     "gemma4_unified": {"text_config": _GEMMA4},
     "gemma4_unified_text": _GEMMA4,
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
+    "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"] * 2},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "lfm2": {"layer_types": ["conv", "full_attention"] * 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "mamba2": {"num_heads": 8},
+    "mllama": {"text_config": {"cross_attention_layers": [1, 3]}},
+    "qwen4_exp": {"text_config": _QWEN4},
+    "qwen4_exp_text": _QWEN4,
     "reformer": {"axial_pos_embds": False},
+    "rwkv": {"rescale_every": 2, "attention_hidden_size": 32},
+    "xlstm": {"hidden_size": 128, "embedding_dim": 128},
     "xmod": {"default_language": "en_XX"},
 }
 """What a type needs beyond the common sizes."""
@@ -73,17 +87,24 @@ _OWN = {
 def network(model_type):
     stock = transformers.CONFIG_MAPPING[model_type]
     config = stock(**_merged(_shrunk(stock()), _OWN.get(model_type, {})))
+    auto = auto_class(config)
     with torch.device("meta"):
-        size = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
+        size = auto.from_config(config).num_parameters()
     if size > MOST_WEIGHTS:
         raise MemoryError(f"{size:,} weights are left")
     torch.manual_seed(0)
-    built = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    built = auto.from_config(config, dtype=torch.float32).eval()
     # Some weights start at 0 or 1, and would hide a fault in the part that they scale.
     with torch.no_grad():
         for weight in built.parameters():
             weight += 0.03 * torch.randn_like(weight)
     return built
+
+
+def auto_class(config):
+    """A checkpoint that has an image encoder is loaded with it."""
+    sees = hasattr(config, "vision_config") and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
 
 
 def _shrunk(config):

@@ -20,7 +20,18 @@ _CAUSAL_OVER_IMAGES = ("idefics3", "llava")
 
 _FINAL_NORMS = (
     *("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm", "layer_norm", "layernorm"),
+    *("embedding_norm", "ln", "ln_out", "out_norm", "LayerNorm", "hyper_connection_mixer"),
 )
+_OWN_FINAL_NORMS = {"bigbird_pegasus": "{stack}.layernorm_embedding", "roberta-prelayernorm": "{base}.LayerNorm"}
+_UNSERVED = {
+    "blt": "has three stacks of blocks, over bytes and over patches",
+    "hrm_text": "runs two stacks of blocks in cycles",
+    "prophetnet": "predicts from further streams that it appends to each row",
+    "reformer": "has reversible blocks, which hand on two streams",
+    "xlm": "keeps attention and feed-forward layers apart, with no blocks to read",
+    "xlnet": "needs an order of prediction beside the text",
+}
+_FUSED_OUTPUT = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 _STREAMS_FIRST = ("gemma3n", "gemma3n_text")
 _HEAD_MIXER = re.compile(r"\w*(attn|attention)(\.\w+)?\.(o_proj|c_proj|out_proj|dense)")
 
@@ -33,6 +44,8 @@ class Anatomy:
     blocks: str
     """The text blocks; in an encoder-decoder, the encoder's."""
     final_norm: str | None
+    read_late: frozenset[int]
+    """Layers to be read where they enter what follows, as their block may be skipped, or its output rescaled."""
     encoder_decoder: bool
     context_length: int | None
     window: int | None
@@ -43,37 +56,48 @@ class Anatomy:
     cached_per_token: int
     """About how many numbers the KV cache holds for each token."""
     keeps_logits: bool
+    decodes_batches: bool
+    rescales_weights: bool
+    """Its first pass divides some weights in place, so that they are no longer those of a checkpoint."""
     tree_obstacle: str | None
     packs_images: bool
     """Whether the tree serves prompts with encoded images."""
 
 
 def examine(network: PreTrainedModel) -> Anatomy:
-    whole = network.config.get_text_config()
+    family, whole = network.config.model_type, network.config.get_text_config()
+    if family in _UNSERVED:
+        raise PragmaprobeError(f"{type(network).__name__} {_UNSERVED[family]}; use another architecture.")
     # Where layers differ in a setting, transformers gives it only for one layer at a time.
     layers = list(whole.per_layer_config) if getattr(whole, "is_heterogeneous", False) else [whole]
     config = layers[0]
     if not hasattr(config, "num_hidden_layers"):
         raise PragmaprobeError(f"{type(network).__name__} is not one stack of blocks; use another architecture.")
-    blocks = _find_blocks(network, config.num_hidden_layers)
-    parent = blocks.rpartition(".")[0]
-    siblings = dict(network.get_submodule(parent).named_children())
+    # LongCat's configuration counts each block's two attention layers.
+    depth = config.num_layers if family == "longcat_flash" else config.num_hidden_layers
+    blocks = _find_blocks(network, depth)
+    halved = range(config.rescale_every, depth + 1, config.rescale_every) if _halves_states(config) else range(0)
+    skipped = [index + 1 for index in getattr(config, "cross_attention_layers", None) or ()]
     kinds = set(getattr(config, "layer_types", None) or ())
     window = getattr(config, "sliding_window", None) if not kinds or "sliding_attention" in kinds else None
     rope = getattr(config, "rope_parameters", None) or {}
     return Anatomy(
-        family=network.config.model_type,
+        family=family,
         blocks=blocks,
-        final_norm=next((f"{parent}.{name}" for name in _FINAL_NORMS if name in siblings), None),
+        final_norm=_find_final_norm(network, blocks),
+        read_late=frozenset([*halved, *skipped]),
         encoder_decoder=network.config.is_encoder_decoder,
         context_length=getattr(config, "max_position_embeddings", None),
         window=window or None,
         mixed_windows=len(kinds) > 1,
         rescales_above=rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None,
-        cached_per_token=2 * len(network.get_submodule(blocks)) * max(map(_key_width, layers)),
+        cached_per_token=2 * config.num_hidden_layers * max(map(_key_width, layers)),
         keeps_logits="logits_to_keep" in inspect.signature(type(network).forward).parameters,
+        # In a step of decoding, transformers' RWKV mixes the states of a batch's rows.
+        decodes_batches=family != "rwkv",
+        rescales_weights=bool(halved) and halved[0] < depth,
         tree_obstacle=_tree_obstacle(network, config, kinds),
-        packs_images=network.config.model_type in _CAUSAL_OVER_IMAGES
+        packs_images=family in _CAUSAL_OVER_IMAGES
         and config.model_type in TESTED_FAMILIES
         and config._attn_implementation in ("sdpa", "eager"),
     )
@@ -92,10 +116,28 @@ def head_mixer(block: torch.nn.Module) -> str | None:
     return next((name for name, _ in block.named_modules() if _HEAD_MIXER.fullmatch(name)), None)
 
 
+def takes_lora(anatomy: Anatomy, name: str, linear: torch.nn.Module) -> bool:
+    """Some subclasses of Linear are no plain maps, and Mamba's kernel reads `out_proj` past any adapter."""
+    plain = not type(linear).__name__.endswith(("Router", "GroupedLinear"))
+    return plain and not (anatomy.family in _FUSED_OUTPUT and name.endswith(".out_proj"))
+
+
 def _key_width(config: PretrainedConfig) -> int:
     heads = getattr(config, "num_attention_heads", 1)
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
     return (getattr(config, "num_key_value_heads", None) or heads) * width
+
+
+def _halves_states(config: PretrainedConfig) -> bool:
+    return config.model_type == "rwkv" and config.rescale_every > 0
+
+
+def _find_final_norm(network: PreTrainedModel, blocks: str) -> str | None:
+    stack = blocks.rpartition(".")[0]
+    if own := _OWN_FINAL_NORMS.get(network.config.model_type):
+        return own.format(stack=stack, base=network.base_model_prefix)
+    siblings = dict(network.get_submodule(stack).named_children())
+    return next((f"{stack}.{name}" for name in _FINAL_NORMS if name in siblings), None)
 
 
 def _find_blocks(network: PreTrainedModel, depth: int) -> str:

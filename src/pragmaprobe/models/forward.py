@@ -87,6 +87,8 @@ def forward(
         predicted, rows = _predicted(model, layout, model.network if network is None else network)
         answers = torch.tensor([token for item in items for token in item.answer], device=predicted.device)
         logprobs = answer_sums(items, predicted[rows, answers]).to(model.device)
+    if missed := set(layers) - set(states):
+        raise PragmaprobeError(f"A pass of {model.name} never reached layer {min(missed)}; read other layers.")
     if len({each.shape for each in states.values()}) > 1:
         raise PragmaprobeError(
             f"The layers of {model.name} to be read differ in width; read fewer layers at once, or leave final_norm off."

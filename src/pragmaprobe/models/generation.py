@@ -145,6 +145,8 @@ class LocalRespondent:
         most, memory = CPU_ROWS, CPU_CACHE_BYTES
         if model.device.type == "cuda":
             most, memory = GPU_ROWS, torch.cuda.get_device_properties(model.device).total_memory // 6
+        if not model.anatomy.decodes_batches:
+            most = 1
         size = int(np.clip(memory // (model.anatomy.cached_per_token * model.dtype.itemsize * longest), 1, most))
         mixed = shared or model.anatomy.encoder_decoder
         runs = [ordered] if mixed else [list(run) for _, run in groupby(sorted(ordered, key=len), len)]

@@ -9,6 +9,7 @@ import torch
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.models.anatomy import TESTED_FAMILIES, Anatomy
 from pragmaprobe.models.forward import Output, Tap, forward, run_trunk
+from pragmaprobe.models.hooks import watching
 from pragmaprobe.models.layouts import Item, padded_layout, tree_layout
 from pragmaprobe.models.model import Model
 
@@ -43,7 +44,13 @@ def _compare(model: Model, budget: int) -> Verdict:
     quick = anatomy.family in TESTED_FAMILIES or anatomy.tree_obstacle
     items = _trial_items(model, branches=2 if quick else max(2, budget // 8 - 1))
     tap = Tap((model.depth,))
-    padded = forward(model, items, padded_layout(model, items), tap)
+    visited: list[int] = []
+    with watching(model, range(model.depth + 1), lambda layer, _: visited.append(layer)):
+        padded = forward(model, items, padded_layout(model, items), tap)
+    if visited != list(range(model.depth + 1)):
+        raise PragmaprobeError(
+            f"{model.name} does not run each of its blocks once, in order; use another architecture."
+        )
     if not torch.isfinite(padded.states).all():
         raise PragmaprobeError(f"{model.name} gives values that are not finite; check its weights, or use float32.")
     if not _close(model, padded.states[0], padded.states[1]):

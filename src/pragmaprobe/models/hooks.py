@@ -34,15 +34,23 @@ def watching(model: Model, layers: Sequence[int], visit: Visitor, *, final_norm:
     def after(layer: int, module: torch.nn.Module, args: tuple[Any, ...], output: Any) -> None:
         visit(layer, output if isinstance(output, torch.Tensor) else output[0])
 
+    def after_norm(module: torch.nn.Module, args: tuple[Any, ...], output: Any) -> None:
+        # A network may put its embeddings through the same norm.
+        if begun:
+            after(model.depth, module, args, output)
+
+    begun: list[bool] = []
     with ExitStack() as hooks:
         blocks = model.blocks
         for layer in set(layers):
-            if layer == 0:
-                hooks.enter_context(_on_input(blocks[0], partial(visit, 0)))
+            if final_norm and layer == len(blocks):
+                hooks.enter_context(_on_input(blocks[0], lambda _: begun.append(True)))
+                hooks.enter_context(_final_norm(model).register_forward_hook(after_norm))
+            elif layer == 0 or layer in model.anatomy.read_late:
+                following = blocks[layer] if layer < len(blocks) else _final_norm(model)
+                hooks.enter_context(_on_input(following, partial(visit, layer)))
             else:
-                normed = final_norm and layer == len(blocks)
-                module = model.network.get_submodule(final_norm_name(model)) if normed else blocks[layer - 1]
-                hooks.enter_context(module.register_forward_hook(partial(after, layer)))
+                hooks.enter_context(blocks[layer - 1].register_forward_hook(partial(after, layer)))
         yield
 
 
@@ -103,8 +111,12 @@ def has_foreign_hooks(model: Model) -> bool:
 
 def final_norm_name(model: Model) -> str:
     if model.anatomy.final_norm is None:
-        raise PragmaprobeError(f"{model.name} has no final norm to read after; leave final_norm off.")
+        raise PragmaprobeError(f"No final norm was found in {model.name}; leave final_norm off.")
     return model.anatomy.final_norm
+
+
+def _final_norm(model: Model) -> torch.nn.Module:
+    return model.network.get_submodule(final_norm_name(model))
 
 
 def _on_input(module: torch.nn.Module, visit: Callable[[torch.Tensor], object]) -> RemovableHandle:

@@ -10,6 +10,7 @@ from peft import LoraConfig
 from transformers.pytorch_utils import Conv1D
 
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.anatomy import takes_lora
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.placement import repacking_modules
 from pragmaprobe.tuning.layers import LayerRange
@@ -40,6 +41,11 @@ class Scope:
 def require_tunable(model: Model, dtype: torch.dtype) -> None:
     if model.anatomy.encoder_decoder:
         raise PragmaprobeError(f"{model.name} is an encoder-decoder; tuning needs a decoder-only model.")
+    if model.anatomy.rescales_weights:
+        raise PragmaprobeError(
+            f"{model.name} rescales its weights as it runs, so a tuned copy would be saved wrong; tune another "
+            "architecture, or set rescale_every to 0 in its config.json."
+        )
     if repacking_modules(model.network):
         raise PragmaprobeError(
             f"{model.name} would get wrong gradients on this CPU; pass its name, and quantize='4bit'."
@@ -95,7 +101,7 @@ def count_trainable(model: Model, scope: Scope) -> int:
     """The model needs no weights."""
     if not scope.lora:
         return sum(weight.numel() for weight in _own_weights(model, scope))
-    return scope.lora * sum(sum(widths(linear)) for linear in linear_maps(model, scope.blocks(model)).values())
+    return scope.lora * sum(sum(widths(linear)) for linear in _adapted_maps(model, scope).values())
 
 
 def linear_maps(model: Model, layers: LayerRange) -> dict[str, torch.nn.Module]:
@@ -110,6 +116,11 @@ def linear_maps(model: Model, layers: LayerRange) -> dict[str, torch.nn.Module]:
 def widths(linear: Any) -> tuple[int, int]:
     """Of its input and its output. A quantised map's weight has another shape."""
     return (linear.nx, linear.nf) if isinstance(linear, Conv1D) else (linear.in_features, linear.out_features)
+
+
+def _adapted_maps(model: Model, scope: Scope) -> dict[str, torch.nn.Module]:
+    linears = linear_maps(model, scope.blocks(model))
+    return {name: linear for name, linear in linears.items() if takes_lora(model.anatomy, name, linear)}
 
 
 def _own_weights(model: Model, scope: Scope) -> list[torch.nn.Parameter]:
@@ -134,7 +145,7 @@ def _stand_in(weight: torch.nn.Parameter, tuned: bool, copied: bool) -> torch.nn
 def _adapter(base: Model, scope: Scope) -> LoraConfig:
     if base.adapted:
         raise PragmaprobeError(f"{base.name} has an adapter already; merge that one before you add another.")
-    linears = linear_maps(base, scope.blocks(base))
+    linears = _adapted_maps(base, scope)
     return LoraConfig(
         task_type="CAUSAL_LM",
         r=scope.lora,
