@@ -32,6 +32,8 @@ def isolated(model_type: str, checks: list[str]) -> dict[str, Outcome]:
     def work() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
         resource.setrlimit(resource.RLIMIT_CPU, (MOST_CPU_SECONDS, MOST_CPU_SECONDS))
+        # A fork's thread pool is made anew on first use, and the threads that load weights would race for it.
+        torch.set_num_threads(1)
         sender.send(outcomes(model_type, checks))
 
     receiver, sender = multiprocessing.Pipe(duplex=False)

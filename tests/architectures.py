@@ -200,7 +200,7 @@ class Trial:
         _same(tuned.curve[0].grad_norm, torch.stack(gradients).norm())
 
     def bfloat16(self):
-        """A GPU's default. Rounding can pick another expert or token, so the bound is wide, and no reply is compared."""
+        """A GPU's default. Rounding can pick another expert or token, so the bound is wide and no reply is compared."""
         with _by_transformers(), torch.no_grad():
             narrow = type(self.network).from_pretrained(self.saved, dtype=torch.bfloat16).eval()
             theirs = [[_logprob(narrow, self.ids(text), each).item() for each in self.options] for text in LONG]
@@ -250,7 +250,7 @@ class Trial:
         if self.network.config.model_type in WITHOUT_LAYER_0:
             return [self.network.get_input_embeddings()(torch.tensor([ids])), *states[:-2], states[-1]]
         if self.network.config.model_type == "mllama":
-            # It reports nothing for the blocks 1 and 3, which attend to an image, and leave a text's states as they are.
+            # It reports nothing for blocks 1 and 3, which attend to an image, and leave a text's states as they are.
             return [states[0], states[1], states[1], self._last_block(ids), states[-1]]
         return states
 

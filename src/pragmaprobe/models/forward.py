@@ -91,7 +91,7 @@ def forward(
         raise PragmaprobeError(f"A pass of {model.name} never reached layer {min(missed)}; read other layers.")
     if len({each.shape for each in states.values()}) > 1:
         raise PragmaprobeError(
-            f"The layers of {model.name} to be read differ in width; read fewer layers at once, or leave final_norm off."
+            f"The layers of {model.name} to be read differ in width; read fewer at once, or leave final_norm off."
         )
     return Output(logprobs, torch.stack([states[layer] for layer in layers], 1) if layers else torch.empty(0, 0, 0))
 
