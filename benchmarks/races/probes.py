@@ -29,7 +29,7 @@ def probes(model: pp.Model) -> Iterator[Race]:
 
     def loop(cores: int) -> np.ndarray:
         layers = states.swapaxes(0, 1)
-        return np.stack(Parallel(cores)(delayed(_one_layer)(layer, work, design.cells) for layer in layers), -1)
+        return np.stack(Parallel(cores)(delayed(scikit_learn_hits)(layer, work, design.cells) for layer in layers), -1)
 
     fits, cores = model.depth * sum(len(folds) for _, folds in work), torch.get_num_threads()
     peers = [
@@ -46,7 +46,7 @@ def probes(model: pp.Model) -> Iterator[Race]:
     )
 
 
-def _one_layer(layer: np.ndarray, work: Sequence[Any], cells: np.ndarray) -> np.ndarray:
+def scikit_learn_hits(layer: np.ndarray, work: Sequence[Any], cells: np.ndarray) -> np.ndarray:
     """At scikit-learn's own, looser, tolerance. Fits this small are fastest with one thread in each process."""
     hits = np.full((len(work), len(layer)), np.nan)
     for own, (labels, folds) in zip(hits, work, strict=True):

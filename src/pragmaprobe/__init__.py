@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _IMPORTED = time.time()
 
 if TYPE_CHECKING:
+    from pragmaprobe import stats as stats
     from pragmaprobe.analysis.lnrs import lnrs as lnrs
     from pragmaprobe.data.catalogue import load_questions as load_questions
     from pragmaprobe.data.states import States as States
@@ -115,10 +116,13 @@ _HOMES = {
     "tune": "experiments.tuned.tune",
     "tuning_study": "experiments.tuned.tuning_study",
 }
-__all__ = list(_HOMES)
+_MODULES = ("stats",)
+__all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"pragmaprobe.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'pragmaprobe' has no attribute {name!r}")
     return getattr(import_module(f"pragmaprobe.{_HOMES[name]}"), name)

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import pragmaprobe as pp
-from pragmaprobe.analysis import products
+from pragmaprobe.analysis import gram
 from pragmaprobe.analysis.design import crossed
 from pragmaprobe.analysis.probes import Problem, fit_probes
 from pragmaprobe.analysis.resampling import resample
@@ -26,8 +26,8 @@ TABLES = {
 @pytest.fixture
 def in_pieces(monkeypatch):
     def switch():
-        monkeypatch.setattr(products, "LARGEST_GRAM", 10)
-        monkeypatch.setattr(products, "SLAB", 16)
+        monkeypatch.setattr(gram, "LARGEST_GRAM", 10)
+        monkeypatch.setattr(gram, "SLAB", 16)
         monkeypatch.setattr(mapped, "PIECE", 4000)
         monkeypatch.setattr("pragmaprobe.analysis.resampling.PIECE", 4000)
 
@@ -41,9 +41,9 @@ def test_slabs_count_each_dependent_pair_once(name, in_pieces):
     resamples = resample(design, 0, 20)
     shared = np.any([design.units[unit][:, None] == design.units[unit] for unit in ("group", *resamples.units)], axis=0)
     weights = resamples.weights(resamples._atoms)[:, None] * np.eye(4)[:, design.cells]
-    for slabs, mask in ((products.dependent_slabs(resamples), shared), (None, True)):
+    for slabs, mask in ((gram.dependent_slabs(resamples), shared), (None, True)):
         expected = weights @ (layer @ layer.T * mask) @ weights.transpose(0, 2, 1)
-        np.testing.assert_allclose(products.products(resamples, resamples.pooled(layer), slabs), expected, atol=1e-12)
+        np.testing.assert_allclose(gram.products(resamples, resamples.pooled(layer), slabs), expected, atol=1e-12)
     np.testing.assert_allclose(weights.sum(2), 1)
 
 

@@ -3,6 +3,7 @@
 import inspect
 import json
 import shutil
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,7 @@ def flags(command):
 @pytest.mark.parametrize(("name", "promised"), PROMISED["calls"].items())
 def test_a_promised_call_still_works(name, promised):
     (ordered, named), (own_ordered, own_named) = (
-        [part.split() for part in text.partition("*")[::2]] for text in (promised, arguments(getattr(pp, name)))
+        [part.split() for part in text.partition("*")[::2]] for text in (promised, arguments(attrgetter(name)(pp)))
     )
     assert own_ordered[: len(ordered)] == ordered and set(named) <= {*own_ordered, *own_named}
     assert all(word.endswith("=") for word in {*own_ordered, *own_named} - {*ordered, *named})
@@ -49,7 +50,7 @@ def test_a_promised_call_still_works(name, promised):
 
 @pytest.mark.parametrize(("name", "promised"), PROMISED["attributes"].items())
 def test_a_promised_class_keeps_its_attributes(name, promised):
-    kind = getattr(pp, name)
+    kind = attrgetter(name)(pp)
     assert set(promised.split()) <= {*dir(kind), *getattr(kind, "__dataclass_fields__", ())}
 
 
@@ -59,7 +60,9 @@ def test_a_promised_flag_is_still_there(command, promised):
 
 
 def test_every_public_name_and_command_is_promised():
-    assert set(pp.__all__) == {*PROMISED["calls"], *PROMISED["attributes"]}
+    promised = {*PROMISED["calls"], *PROMISED["attributes"]}
+    assert set(pp.__all__) == {name.partition(".")[0] for name in promised}
+    assert {f"stats.{name}" for name in pp.stats.__all__} <= promised
     assert set(typer.main.get_command(app).commands) == set(PROMISED["flags"])
 
 

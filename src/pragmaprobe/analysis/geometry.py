@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from pragmaprobe.analysis.products import Products, Slab, Weigh, dependent_slabs, products
+from pragmaprobe.analysis.gram import Products, Slab, Weigh, dependent_slabs, products
 from pragmaprobe.analysis.resampling import ByLayer, Curve, Resamples, ratio
 from pragmaprobe.analysis.spaces import Layer, Layers, Projection, Space, centred, standardised, variances
 from pragmaprobe.data.mapped import layer_of
@@ -16,7 +16,10 @@ _NEGLIGIBLE = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    """A large distance shows that a factor is prominent, not that the model uses it."""
+    """How far apart a factor's levels lie at each layer.
+
+    A large distance shows that the factor is prominent, not that the model uses it.
+    """
 
     distance: Curve
     """Between the levels' centroids; with more than two levels, the mean over their pairs. Noise biases it upward."""
@@ -25,10 +28,21 @@ class Separation:
     cross_validated: Curve
     """The squared distance, from products of independent rows only. With no effect, it is 0 on average."""
 
+    def columns(self) -> dict[str, ByLayer]:
+        """The three measures and their intervals, for a table. `low` and `high` are those of `relative`."""
+        low, high = np.maximum(self.relative.interval(), 0)
+        distance_low, distance_high = np.maximum(self.distance.interval(), 0)
+        cv_low, cv_high = self.cross_validated.interval()
+        return {
+            **{"distance": self.distance.value, "relative": self.relative.value, "low": low, "high": high},
+            **{"distance_low": distance_low, "distance_high": distance_high},
+            **{"cross_validated": self.cross_validated.value, "cv_low": cv_low, "cv_high": cv_high},
+        }
+
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """One space. Pairs of cells are in the order of `itertools.combinations`."""
+    """The distances in one space. Pairs of cells are in the order of `itertools.combinations`."""
 
     separations: Mapping[str, Separation]
     variance: ByLayer
@@ -48,6 +62,7 @@ class Geometry:
 
 
 def coordinates(states: Layers, projection: Projection, space: Space) -> Iterator[Layer]:
+    """Each layer in the given space, centred."""
     for index in range(states.shape[1]):
         if space == "pca":
             yield projection.scores[:, index, :2]
@@ -56,6 +71,7 @@ def coordinates(states: Layers, projection: Projection, space: Space) -> Iterato
 
 
 def geometry(states: Layers, projection: Projection, space: Space, resamples: Resamples) -> Geometry:
+    """Measure the distances between centroids, in the sample and in each resample."""
     design, dependent = resamples.design, dependent_slabs(resamples)
     pairs = 1 - products(resamples, resamples.sizes, dependent)
     pairs[pairs < _NEGLIGIBLE] = 0

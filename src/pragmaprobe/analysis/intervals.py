@@ -5,6 +5,7 @@ They cover the draw of the items. They say nothing about how a result varies bet
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -16,6 +17,7 @@ LEVEL = 0.95
 ALPHA = 0.05
 FEWEST_FOR_SKEW = 6
 """The skewness of fewer clusters is noise."""
+FLIPS = 20_000
 _UPPER = (1 + LEVEL) / 2
 _STEPS = 60
 """The exact test counts in sixtieths, which hold the credit for a tie among up to six options."""
@@ -23,7 +25,7 @@ _STEPS = 60
 
 @dataclass(frozen=True)
 class Estimate:
-    """`low` and `high` are NaN where the data support no interval."""
+    """A value with its 95% interval. `low` and `high` are NaN where the data support no interval."""
 
     value: float
     low: float
@@ -76,6 +78,7 @@ def proportion_interval(
 
 
 def wilson(share: np.ndarray | float, size: np.ndarray | float, z: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """The two ends of Wilson's score interval for a proportion."""
     centre = (share + z**2 / (2 * size)) / (1 + z**2 / size)
     half = z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2)) / (1 + z**2 / size)
     return np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)
@@ -100,8 +103,26 @@ def sign_flip_p(differences: Shaped[np.ndarray, "item"], clusters: Shaped[np.nda
     return min(float(chances[np.abs(outcomes) >= abs(totals.sum())].sum()), 1.0)
 
 
+def paired_p(differences: Float[np.ndarray, "item"], clusters: Shaped[np.ndarray, "item"], seed: int = 0) -> float:
+    """The two-sided p-value of the sign-flip test, for differences on any scale.
+
+    It is exact for right answers, and for few clusters. Otherwise the flips are sampled.
+    """
+    steps = _STEPS * differences
+    if np.abs(differences).max() <= 1 and np.allclose(steps, np.rint(steps), rtol=1e-9, atol=0):
+        return sign_flip_p(differences, clusters)
+    totals = cluster_sums(differences, clusters)
+    totals = totals[totals != 0]
+    observed = abs(totals.sum()) - 1e-12 * np.abs(totals).sum()
+    if 2 ** len(totals) <= FLIPS:
+        return float(np.mean(np.abs(np.array(list(product((-1, 1), repeat=len(totals)))) @ totals) >= observed))
+    generator = np.random.default_rng([seed, 5])
+    flipped = [(2 * generator.integers(2, size=len(totals)) - 1) @ totals for _ in range(FLIPS - 1)]
+    return float(np.mean(np.abs([totals.sum(), *flipped]) >= observed))
+
+
 def holm(p_values: Sequence[float]) -> Float[np.ndarray, "test"]:
-    """Adjust for the number of tests, holding the chance of any false claim at the nominal level."""
+    """Adjust for the number of tests, holding the chance of any false positive at the nominal level."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))

@@ -14,7 +14,7 @@ TOLERANCE = 2e-5
 MOST_STEPS = 20_000
 _MOST_TRIES = 40
 _AXES = 32
-_LEAST_EASE = 1e-4
+_LEAST_SCALE = 1e-4
 """Any less would be lost to rounding, and a step could point uphill."""
 
 ByRow = Float[np.ndarray, "fit item"]
@@ -42,12 +42,12 @@ def solve(
         gradient = np.empty_like(weights)
         gradient[:, -1] = residuals.sum(1)
         gradient[:, :-1] = (residuals @ layer - gradient[:, -1:] * means) * factors + weights[:, :-1]
-        eased = _eased(gradient, curvature, axes, variances)
-        descent = np.vecdot(eased, gradient)
+        preconditioned = precondition(gradient, curvature, axes, variances)
+        descent = np.vecdot(preconditioned, gradient)
         # Polak and Ribière's rule, which starts afresh where the last direction no longer helps.
-        keep = np.maximum((descent - np.vecdot(eased, before)) / last, 0)
+        keep = np.maximum((descent - np.vecdot(preconditioned, before)) / last, 0)
         keep *= keep * np.vecdot(direction, gradient) < 0.5 * descent
-        direction, before, last = keep[:, None] * direction - eased, gradient, descent
+        direction, before, last = keep[:, None] * direction - preconditioned, gradient, descent
         if (done := np.abs(gradient).max(1) <= limits).any():
             found[going[done]] = weights[done]
             if done.all():
@@ -75,12 +75,13 @@ def _main_axes(layer: np.ndarray, factors: np.ndarray) -> tuple[Float[np.ndarray
     return axes @ turn, np.maximum(variances, 0)
 
 
-def _eased(gradient: np.ndarray, curvature: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def precondition(gradient: np.ndarray, curvature: np.ndarray, axes: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Make the loss about as steep along each main axis, and along the intercept, as along the least of those axes."""
-    steepness, eased = 1 + curvature * variances, gradient.copy()
-    eased[:, :-1] += (gradient[:, :-1] @ axes * (np.maximum(steepness[:, :1] / steepness, _LEAST_EASE) - 1)) @ axes.T
-    eased[:, -1:] *= steepness[:, :1] / (curvature + 1e-3)
-    return eased
+    steepness, scaled = 1 + curvature * variances, gradient.copy()
+    scales = np.maximum(steepness[:, :1] / steepness, _LEAST_SCALE)
+    scaled[:, :-1] += (gradient[:, :-1] @ axes * (scales - 1)) @ axes.T
+    scaled[:, -1:] *= steepness[:, :1] / (curvature + 1e-3)
+    return scaled
 
 
 def _line_search(margins: ByRow, moves: ByRow, shares: ByRow, linear: np.ndarray, square: np.ndarray) -> np.ndarray:

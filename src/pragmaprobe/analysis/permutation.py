@@ -19,8 +19,13 @@ _TIE = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Null:
-    """A test of these very sentences: a difference between the wordings of two levels counts as an effect."""
+    """A factor's distance beside those of shuffled labels.
 
+    It tests these very sentences: a difference between the wordings of two levels counts as an effect.
+    """
+
+    distance: ByLayer
+    """With the true labels."""
     mean: ByLayer
     threshold: ByLayer
     """In 95% of the permutations, the distance stays under this at every layer."""
@@ -51,6 +56,11 @@ def permuted_cells(design: Design, factor: Factor, seed: int, count: int = RESAM
     return np.vstack([design.cells.astype(np.int8), others.astype(np.int8) + step * levels])
 
 
+def has_power(cells: Int[np.ndarray, "sample item"]) -> bool:
+    """Whether most rows ever change their label. The rest keep their effect in every permutation."""
+    return bool((cells != cells[0]).any(0).mean() >= 0.5)
+
+
 def null(layers: Iterable[Layer], design: Design, factor: Factor, cells: Int[np.ndarray, "sample item"]) -> Null:
     """Westfall and Young's correction: compare each layer with the permutations' largest standard score of any.
 
@@ -76,7 +86,8 @@ def null(layers: Iterable[Layer], design: Design, factor: Factor, cells: Int[np.
     scores = np.nan_to_num(ratio(samples - mean, np.where(spread > _TIE * mean, spread, 0)), nan=-np.inf)
     largest = scores.max(1)
     critical = max(np.quantile(largest, LEVEL, method="higher"), 0)
-    return Null(samples[1:].mean(0), mean + critical * spread, np.mean(largest[:, None] >= scores[0] - _TIE, axis=0))
+    p = np.mean(largest[:, None] >= scores[0] - _TIE, axis=0)
+    return Null(samples[0], samples[1:].mean(0), mean + critical * spread, p)
 
 
 def _shuffled(values: pd.Series, strata: pd.Series, generator: np.random.Generator, count: int) -> np.ndarray:

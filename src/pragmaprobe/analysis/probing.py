@@ -1,6 +1,7 @@
 """Score probes on held-out rows, layer by layer. A factor that can be read is not thereby one that the model uses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -8,11 +9,13 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import log_softmax
 
+from pragmaprobe.analysis.classifiers import CannotFit, Classifier
 from pragmaprobe.analysis.design import Codes, Design
 from pragmaprobe.analysis.intervals import wilson
 from pragmaprobe.analysis.probes import Kind, Probe, Problem, fit_probes
 from pragmaprobe.analysis.resampling import ByLayer, Curve, Resamples, ratio
-from pragmaprobe.analysis.spaces import Layers
+from pragmaprobe.analysis.rounding import varying
+from pragmaprobe.analysis.spaces import Layer, Layers
 from pragmaprobe.analysis.splits import Fold
 from pragmaprobe.data.mapped import layers_of
 
@@ -23,6 +26,8 @@ BLOCKS = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 
 Hits = Float[np.ndarray, "item layer"]
 """1 or 0 for each row that was tested, and NaN for the rest."""
+Bits = Float[np.ndarray, "item layer"]
+"""NaN for the rows that were not tested."""
 Task = tuple[Codes, Sequence[Fold]]
 """The labels to read, and how rows are held out."""
 
@@ -44,6 +49,57 @@ class Fitted:
                 hits[fold.test, index] = probe.scores(layer[fold.test]).argmax(1) == self.labels[fold.test]
         return hits
 
+    def bits(self, states: Layers) -> Bits:
+        """The surprisal of each row's level, from linear probes."""
+        bits = np.full(states.shape[:2], np.nan)
+        for index, (probes, layer) in enumerate(zip(self.probes, layers_of(states), strict=True)):
+            for probe, fold in zip(probes, self.folds, strict=True):
+                logprobs = log_softmax(probe.scores(layer[fold.test]), axis=1)
+                bits[fold.test, index] = -logprobs[np.arange(len(fold.test)), self.labels[fold.test]] / np.log(2)
+        return bits
+
+
+@dataclass(frozen=True, eq=False)
+class Refitted:
+    """A user's classifier, fitted for each layer and fold as it is tested. None is kept, as some are large."""
+
+    classifier: Classifier
+    folds: Sequence[Fold]
+    labels: Codes
+    scale: bool
+    seed: int
+
+    def hits(self, states: Layers) -> Hits:
+        """Where there is nothing to learn, it picks the first level, as our probes do."""
+        hits = np.full(states.shape[:2], np.nan)
+        for index, layer, fold in self._turns(states):
+            picked = self._predict("predict", layer, fold) if self._learns(layer, fold) else 0
+            hits[fold.test, index] = picked == self.labels[fold.test]
+        return hits
+
+    def bits(self, states: Layers) -> Bits:
+        """The surprisal of each row's level. A fold that is too small for the classifier is left untested."""
+        bits = np.full(states.shape[:2], np.nan)
+        for index, layer, fold in self._turns(states):
+            if self._learns(layer, fold):
+                with suppress(CannotFit):
+                    right = self._predict("predict_proba", layer, fold)[range(len(fold.test)), self.labels[fold.test]]
+                    bits[fold.test, index] = -np.log2(np.maximum(right, np.finfo(float).eps))
+        return bits
+
+    def _turns(self, states: Layers) -> Iterator[tuple[int, Layer, Fold]]:
+        for index, layer in enumerate(layers_of(states)):
+            # Standardising would blow rounding up into a signal.
+            layer[:, ~varying(layer)] = 0
+            yield from ((index, layer, fold) for fold in self.folds)
+
+    def _learns(self, layer: Layer, fold: Fold) -> bool:
+        return len(set(self.labels[fold.train])) > self.labels.max() and bool(np.ptp(layer[fold.train], axis=0).any())
+
+    def _predict(self, method: str, layer: Layer, fold: Fold) -> np.ndarray:
+        training = layer[fold.train], self.labels[fold.train]
+        return self.classifier.apply(method, *training, layer[fold.test], scale=self.scale, seed=self.seed)
+
 
 @dataclass(frozen=True, eq=False)
 class Score:
@@ -63,7 +119,7 @@ def fit(
 
 
 def fit_all(kind: Kind, states: Layers, tasks: Sequence[Task], cells: Codes, *, scale: bool = True) -> list[Fitted]:
-    """Many tasks cost little more than one."""
+    """Fit one of our probes for each task, layer and fold. Many tasks cost little more than one."""
     problems = [Problem(labels, labels.max() + 1, fold.train) for labels, folds in tasks for fold in folds]
     probes = [fit_probes(kind, layer, problems, cells, scale=scale) for layer in layers_of(states)]
     ends = np.cumsum([len(folds) for _, folds in tasks])
@@ -73,8 +129,20 @@ def fit_all(kind: Kind, states: Layers, tasks: Sequence[Task], cells: Codes, *, 
     ]
 
 
+def cross_validate(
+    probe: Kind | Classifier, states: Layers, tasks: Sequence[Task], cells: Codes, *, scale: bool = True, seed: int = 0
+) -> Sequence[Fitted | Refitted]:
+    """Set one of our probes, or a user's classifier, to each task. The `hits` of each tell how it did."""
+    if isinstance(probe, Classifier):
+        return [Refitted(probe, folds, labels, scale, seed) for labels, folds in tasks]
+    return fit_all(probe, states, tasks, cells, scale=scale)
+
+
 def accuracy(hits: Hits, resamples: Resamples) -> Score:
-    """Balanced over cells, so that reading a correlated factor earns nothing. Wilson's bounds on the effective size."""
+    """The share of hits at each layer, with Wilson's bounds on the effective number of rows.
+
+    It is balanced over cells, so that reading a correlated factor earns nothing.
+    """
     curve = resamples.cell_mean(hits)
     share, tested = np.clip(curve.value.round(12), 0, 1), ~np.isnan(hits[:, 0])
     size = ratio(share * (1 - share), SHARED_TRAINING * curve.error.round(12) ** 2)
@@ -107,16 +175,12 @@ def online_folds(design: Design, seed: int) -> list[Fold]:
     ]
 
 
-def code_length(states: Layers, design: Design, online: Fitted) -> ByLayer:
-    """The bits that it takes to send the labels, by linear probes on the online folds (Voita and Titov 2020).
+def code_length(states: Layers, design: Design, online: Fitted | Refitted) -> ByLayer:
+    """The bits that it takes to send the labels, by probes on the online folds (Voita and Titov 2020).
 
     The first block is sent with the uniform code. Cells weigh the same, so that skewed labels compress nothing.
     """
-    bits = np.full(states.shape[:2], np.log2(online.labels.max() + 1))
-    for index, (probes, layer) in enumerate(zip(online.probes, layers_of(states), strict=True)):
-        for probe, fold in zip(probes, online.folds, strict=True):
-            logprobs = log_softmax(probe.scores(layer[fold.test]), axis=1)
-            bits[fold.test, index] = -logprobs[np.arange(len(fold.test)), online.labels[fold.test]] / np.log(2)
+    bits = np.nan_to_num(online.bits(states), nan=np.log2(online.labels.max() + 1))
     return design.cell_sizes.mean() / design.cell_sizes[design.cells] @ bits
 
 

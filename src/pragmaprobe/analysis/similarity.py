@@ -1,14 +1,21 @@
 """How alike two models' states are for the same rows, and which way they differ."""
 
+import math
 from itertools import combinations
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
+from scipy.spatial.distance import pdist
+from scipy.stats import spearmanr
 
 from pragmaprobe.analysis.design import Factor
 from pragmaprobe.analysis.resampling import Curve, Resamples, ratio
+from pragmaprobe.analysis.rounding import varying
 from pragmaprobe.analysis.spaces import Layer, Layers, centred, standardised, variances
 from pragmaprobe.data.mapped import layers_of
+
+Metric = Literal["correlation", "cosine", "euclidean", "precomputed"]
 
 
 def cka(first: Layer, second: Layer, *, scale: bool = False) -> float:
@@ -24,6 +31,20 @@ def cka(first: Layer, second: Layer, *, scale: bool = False) -> float:
     # Where a single row differs from the rest, the terms cancel but for rounding.
     sizes[sizes < 1e-12 * np.array([np.vdot(layer, layer) ** 2 for layer in (one, other)])] = 0
     return float(np.clip(ratio(np.array(_hsic(one, other)), np.sqrt(sizes.prod())), -1, 1))
+
+
+def dissimilarities(layer: Layer, metric: Metric) -> Float[np.ndarray, "pair"]:
+    """The distance between each two rows. It is 0 throughout where the rows differ only by rounding."""
+    if metric == "precomputed":
+        return layer[np.triu_indices(len(layer), 1)]
+    return pdist(layer, metric) if varying(layer).any() else np.zeros(math.comb(len(layer), 2))
+
+
+def rsa(first: Float[np.ndarray, "pair"], second: Float[np.ndarray, "pair"]) -> float:
+    """Spearman's correlation of two sets of dissimilarities (Kriegeskorte et al. 2008); NaN if either is constant."""
+    if len(first) < 2 or np.ptp(first) == 0 or np.ptp(second) == 0:
+        return np.nan
+    return float(spearmanr(first, second).statistic)
 
 
 def direction_cosines(
@@ -61,7 +82,7 @@ def _hsic(first: Layer, second: Layer) -> float:
 def _direction(resamples: Resamples, contrast: np.ndarray, layer: Layer) -> Float[np.ndarray, "sample width"]:
     """Where two levels coincide, what is left of their difference is rounding, and points nowhere."""
     direction = resamples.sums(layer, contrast)
-    return direction * (np.sum(direction[0] ** 2) > 1e-12 * variances(layer).sum())
+    return direction if np.sum(direction[0] ** 2) > 1e-12 * variances(layer).sum() else np.zeros_like(direction)
 
 
 def _cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,13 @@ from scipy.special import logsumexp, softmax
 from pragmaprobe.data.questions import Listing
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.choice_parser import parse_choice
-from pragmaprobe.evaluation.ties import pick
+from pragmaprobe.evaluation.multiple_choice import Rule, grade_options
 from pragmaprobe.models.prompts import Branches, Prompter
 from pragmaprobe.models.question_prompts import answer_branches
 from pragmaprobe.models.replies import RAW_CUE, Reply
 from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.models.unknown import unknown_token
 
-Rule = Literal["symbol", "sum", "per_token", "pmi"]
 RULES: tuple[Rule, ...] = ("symbol", "sum", "per_token", "pmi")
 INSTRUCTION = "Choose the best option, and answer with its number alone."
 MOST_SYMBOLS = 9
@@ -26,7 +25,7 @@ MOST_SYMBOLS = 9
 
 
 def listed_prompt(listing: Listing, examples: Sequence[Listing] = ()) -> str:
-    """A set's published prompt has no place for examples, so ours stands in where there are some."""
+    """Ask a question with its numbered options. A set's published prompt has no place for examples; ours does."""
     if listing.published and not examples:
         return listing.published
     solved = [f"{example.text}{RAW_CUE} {example.gold + 1}" for example in examples]
@@ -34,6 +33,7 @@ def listed_prompt(listing: Listing, examples: Sequence[Listing] = ()) -> str:
 
 
 def unlisted_prompt(listing: Listing, examples: Sequence[Listing] = ()) -> str:
+    """Ask a question without showing its options."""
     solved = [f"{example.question.text}{RAW_CUE} {example.options[example.gold]}" for example in examples]
     return "\n\n".join((*solved, listing.question.text))
 
@@ -48,17 +48,14 @@ class Ballot:
     unknown_token: int | None = None
 
     def count(self, logprobs: Sequence[Sequence[float]]) -> dict[str, pd.DataFrame]:
+        """Tabulate the answers and the options, from the log-probabilities of the branches."""
         answers, options = [], []
         for index, listing in enumerate(self.listings):
-            sums = scores = np.array(logprobs[index])
-            branch = self.branches[index]
-            tokens = np.array([len(option) for option in branch.options])
-            if self.rule == "per_token":
-                scores = sums / tokens
-            elif self.rule == "pmi":
-                scores = sums - logprobs[len(self.listings) + index]
+            branch, sums = self.branches[index], logprobs[index]
+            priors = logprobs[len(self.listings) + index] if self.rule == "pmi" else ()
             lot = [listing.question.item, listing.order]
-            best = pick(scores, listing.gold, lot, sums.max() if self.rule == "pmi" else None)
+            graded = grade_options(self.rule, branch, sums, listing.gold, lot, priors)
+            tokens, scores, best = graded.tokens, graded.scores, graded.best
             answers.append(
                 _answer(listing, best.choice)
                 | {"correct": best.correct, "mass": float(np.exp(logsumexp(sums))), "tied": best.tied}
@@ -74,7 +71,7 @@ class Ballot:
 
 
 def ballot(rule: Rule, prompter: Prompter, listings: Sequence[Listing], examples: Sequence[Listing] = ()) -> Ballot:
-    """The rules that score an option's text never show the list, so they need only the first order."""
+    """Lay out what a rule needs scored. Those that score an option's text show no list, and need only one order."""
     unknown = unknown_token(prompter.model)
     if rule == "symbol":
         return Ballot(rule, listings, [_symbols(prompter, listing, examples) for listing in listings], unknown)
@@ -92,7 +89,10 @@ def first_line(reply: str) -> str:
 def read_replies(
     listings: Sequence[Listing], replies: Sequence[Reply], own_part: Callable[[str], str] = str
 ) -> dict[str, pd.DataFrame]:
-    """A reply that names no option is wrong. `own_part` trims raw text, where a model invents more questions."""
+    """Tabulate the options that written replies name. A reply that names none is wrong.
+
+    `own_part` trims raw text, where a model invents more questions.
+    """
     answers = []
     for listing, reply in zip(listings, replies, strict=True):
         final = after_thinking(reply.text)

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from pragmaprobe.data.questions import Question, QuestionSet
-from pragmaprobe.evaluation.ties import pick
+from pragmaprobe.evaluation.ties import Pick, pick
 from pragmaprobe.models.prompts import Branches
+
+Rule = Literal["symbol", "sum", "per_token", "pmi"]
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,36 @@ class Metric:
     proportion: bool
 
 
+@dataclass(frozen=True)
+class Graded:
+    """One question's options under one rule."""
+
+    tokens: np.ndarray
+    scores: np.ndarray
+    best: Pick
+
+
+def grade_options(
+    rule: Rule, branches: Branches, logprobs: Sequence[float], gold: int, lot: object, priors: Sequence[float] = ()
+) -> Graded:
+    """Score a question's options from their summed log-probabilities, and pick the best.
+
+    `lot` seeds the draw among tied options. `priors` are the log-probabilities after the bare cue, which `pmi` needs.
+    """
+    sums, tokens = np.array(logprobs), np.array([len(option) for option in branches.options])
+    if rule == "pmi":
+        scores = sums - priors
+        return Graded(tokens, scores, pick(scores, gold, lot, size=sums.max()))
+    scores = sums / tokens if rule == "per_token" else sums
+    return Graded(tokens, scores, pick(scores, gold, lot))
+
+
 def grade(questions: QuestionSet, branches: Sequence[Branches], logprobs: Sequence[Sequence[float]]) -> pd.DataFrame:
-    """One row for each question, of ids and numbers only. The gold is each question's first branch."""
+    """Tabulate the answers, a row for each question, of ids and numbers only. The gold is the first branch."""
     rows = []
     for question, branch, sums in zip(questions.questions, branches, logprobs, strict=True):
-        means = np.array(sums) / [len(option) for option in branch.options]
-        best = pick(means, 0, question.item)
+        per_token = grade_options("per_token", branch, sums, 0, question.item)
+        means, best = per_token.scores, per_token.best
         rows.append(
             {
                 "item": question.item,
@@ -36,7 +63,7 @@ def grade(questions: QuestionSet, branches: Sequence[Branches], logprobs: Sequen
                 "gold_type": question.gold_type,
                 "choice": question.candidates[best.choice] + 1,
                 "correct": best.correct,
-                "correct_by_sum": pick(sums, 0, question.item).correct,
+                "correct_by_sum": grade_options("sum", branch, sums, 0, question.item).best.correct,
                 "tied": best.tied,
                 "margin": float(means[0] - means[1:].max()),
                 "gold_logprob": sums[0],
