@@ -12,6 +12,7 @@ _IMPORTED = time.time()
 
 if TYPE_CHECKING:
     from pragmaprobe import stats as stats
+    from pragmaprobe import plots as plots
     from pragmaprobe.analysis.lnrs import lnrs as lnrs
     from pragmaprobe.data.catalogue import load_questions as load_questions
     from pragmaprobe.data.states import States as States
@@ -116,7 +117,7 @@ _HOMES = {
     "tune": "experiments.tuned.tune",
     "tuning_study": "experiments.tuned.tuning_study",
 }
-_MODULES = ("stats",)
+_MODULES = ("plots", "stats")
 __all__ = [*_HOMES, *_MODULES]
 
 

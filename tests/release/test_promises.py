@@ -63,6 +63,7 @@ def test_every_public_name_and_command_is_promised():
     promised = {*PROMISED["calls"], *PROMISED["attributes"]}
     assert set(pp.__all__) == {name.partition(".")[0] for name in promised}
     assert {f"stats.{name}" for name in pp.stats.__all__} <= promised
+    assert {f"plots.{name}" for name in pp.plots.__all__} <= promised
     assert set(typer.main.get_command(app).commands) == set(PROMISED["flags"])
 
 

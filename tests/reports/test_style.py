@@ -1,7 +1,8 @@
 import matplotlib.style
 
+from pragmaprobe.plots.palettes import colours, model_colours
 from pragmaprobe.reports.scatter import _cells
-from pragmaprobe.reports.style import colours, house_style, model_colours, panels, render
+from pragmaprobe.reports.style import house_style, panels, render
 
 
 def drawn():

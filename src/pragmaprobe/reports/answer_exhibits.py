@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, where
-from pragmaprobe.reports.curves import title
+from pragmaprobe.plots.drawing import title
 from pragmaprobe.reports.forest import grid, row_height
 from pragmaprobe.reports.page import Exhibit
 from pragmaprobe.reports.style import wrapped_panels

@@ -3,17 +3,18 @@
 Each table's `series` column labels its rows. The checkpoints of one condition share a label.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pragmaprobe import plots
 from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, rows_of, where
-from pragmaprobe.reports.curves import MINUS, curve, finish, level, title
+from pragmaprobe.plots.changes import lines
+from pragmaprobe.plots.drawing import curve, level, title
+from pragmaprobe.plots.palettes import GREY
 from pragmaprobe.reports.page import Exhibit
-from pragmaprobe.reports.style import GREY, panels, wrapped_panels
+from pragmaprobe.reports.style import finish, panels, wrapped_panels
 
 Palette = Mapping[str, str]
 
@@ -53,25 +54,11 @@ def change_exhibits(tables: Tables, palette: Palette, suffix: str = "") -> list[
     return exhibits
 
 
-def _lines(axis: Axes, rows: pd.DataFrame, columns: Sequence[str], palette: Palette, scale: float = 1) -> None:
-    checkpoint: Any = [name for name in ("series", "model", "seed") if name in rows]
-    for (series, *_), own in rows.groupby(checkpoint, sort=False):
-        curve(axis, own, columns, palette[series], scale, label=series)
-
-
 def _similarity(tables: Tables, palette: Palette) -> Figure:
-    rows = tables["similarity"]
-    figure, ((plain, scaled, shift),) = panels(1, 3, sharex=True)
-    _lines(plain, rows, ["cka"], palette)
-    _lines(scaled, rows, ["cka_standardised"], palette)
-    _lines(shift, rows, ["shift", "shift_low", "shift_high"], palette)
-    if len(floor := rows_of(tables, "noise_floor")):
-        curve(shift, floor, ["shift"], GREY, label=f"noise floor ({floor['dtype'].iloc[0]})", linestyle="--", marker="")
-    plain.set_ylabel("CKA")
-    scaled.set_ylabel("CKA, standardised")
-    shift.set_ylabel(f"Shift, ‖tuned {MINUS} base‖ / ‖base‖")
-    for axis in (plain, scaled):
-        axis.ticklabel_format(axis="y", useOffset=False)
+    colors = {name: palette[name] for name in tables["similarity"]["series"].unique()}
+    figure, (axes,) = panels(1, 3, sharex=True)
+    for axis, measure in zip(axes, ("cka", "cka_standardised", "shift"), strict=True):
+        plots.similarity(tables, measure=measure, colors=colors, legend=False, ax=axis).set_title("")
     return finish(figure)
 
 
@@ -80,7 +67,7 @@ def _directions(rows: pd.DataFrame, palette: Palette) -> Figure:
     figure, axes = panels(2, len(pairs), height=2.1, sharex=True, sharey="row")
     for column, ((factor, start, end), own) in zip(axes.T, pairs, strict=True):
         for axis, name in zip(column, ("shift_cosine", "direction_cosine"), strict=True):
-            _lines(axis, own, [name, f"{name}_low", f"{name}_high"], palette)
+            lines(axis, own, [name, f"{name}_low", f"{name}_high"], palette)
         level(column[0], 0)
         title(column[0], f"{factor}: {start} to {end}")
     axes[0][0].set_ylabel("Cosine of the shift")
@@ -93,7 +80,7 @@ def _distances(changes: pd.DataFrame, palette: Palette) -> Figure:
     factors = where(changes, measure=measure).groupby("factor", sort=False)
     figure, axes = wrapped_panels(len(factors), sharey=True)
     for axis, (factor, rows) in zip(axes, factors, strict=True):
-        _lines(axis, rows, _BAND, palette)
+        lines(axis, rows, _BAND, palette)
         level(axis, 0)
         title(axis, factor)
     return finish(figure, ylabel="Change in relative distance" if measure == "relative" else "Change in distance")
@@ -103,7 +90,7 @@ def _probes(changes: pd.DataFrame, palette: Palette) -> Figure:
     factors = changes.groupby("factor", sort=False)
     figure, axes = panels(len(factors), 3, height=2.1, sharex=True)
     for (change, *transfers), (factor, rows) in zip(axes, factors, strict=True):
-        _lines(change, rows, _BAND, palette, 100)
+        lines(change, rows, _BAND, palette, 100)
         level(change, 0)
         change.set_ylabel("Change (points)")
         title(change, factor)
@@ -111,7 +98,7 @@ def _probes(changes: pd.DataFrame, palette: Palette) -> Figure:
             if rows[name].notna().any():
                 base = rows.dropna(subset=name).drop_duplicates("layer")
                 curve(axis, base, ["base_accuracy"], GREY, 100, label="the base itself", linestyle="--", marker="")
-            _lines(axis, rows, [name, f"{name}_low", f"{name}_high"], palette, 100)
+            lines(axis, rows, [name, f"{name}_low", f"{name}_high"], palette, 100)
             level(axis, 100 * rows["chance"].iloc[0], "chance")
             axis.set(ylabel="Accuracy (%)", ylim=(-3, 103))
             title(axis, factor, name)
@@ -123,7 +110,7 @@ def _conditions(pooled: pd.DataFrame, palette: Palette) -> Figure:
     measures = shown.groupby(["measure", "factor"], sort=False)
     figure, axes = wrapped_panels(len(measures), height=2.1)
     for axis, ((measure, factor), rows) in zip(axes, measures, strict=True):
-        _lines(axis, rows, ["mean", "low", "high"], palette)
+        lines(axis, rows, ["mean", "low", "high"], palette)
         axis.set(xlabel="Layer", ylabel="CKA" if measure == "cka" else measure.replace("_", " ").capitalize())
         title(axis, factor)
     return finish(figure, xlabel=None)

@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, short_names, where
+from pragmaprobe.plots.palettes import model_colours
 from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
-from pragmaprobe.reports.style import house_style, model_colours
+from pragmaprobe.reports.style import house_style
 from pragmaprobe.reports.views import first_seed, intervals, last_layer
 
 _LIMITS = (

@@ -1,15 +1,19 @@
 """The crossover study's figures over layers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pragmaprobe import plots
 from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, headlines, rows_of, short_names, where
-from pragmaprobe.reports.curves import MINUS, curve, finish, level, mark_undefined, title
-from pragmaprobe.reports.style import GREY, colours, model_colours, panels, wrapped_panels
+from pragmaprobe.plots.distances import DISTANCES, GAP, gap_label, measures
+from pragmaprobe.plots.drawing import MINUS, curve, level, title
+from pragmaprobe.plots.palettes import colours, model_colours
+from pragmaprobe.reports.style import finish, panels, wrapped_panels
 from pragmaprobe.reports.views import last_layer
 
 
@@ -34,25 +38,20 @@ def headline(tables: Tables, factors: Sequence[str]) -> Figure:
     """A column for each model, and one for the first untrained model."""
     distances = where(headlines(tables["distances"]), space=HEADLINE_SPACE)
     names = short_names(distances["model"].unique())
-    views = [
-        ("", names[key["model"]], key) for _, key in distances[["model", "prompt_format"]].drop_duplicates().iterrows()
+    keys = distances[["model", "prompt_format"]].drop_duplicates().to_numpy()
+    views: list[tuple[str, dict[str, Any]]] = [
+        (names[model], {"model": model, "prompt_format": own}) for model, own in keys
     ]
-    if len(rows_of(tables, "baseline_distances", baseline="untrained", **views[0][2])):
-        views.append(("baseline_", "Untrained", {**views[0][2], "baseline": "untrained"}))
-    figure, axes = panels(1 + (len(factors) > 1), len(views), sharex="col", sharey="row")
-    for column, (prefix, name, key) in zip(axes.T, views, strict=True):
-        view = {**key, "space": HEADLINE_SPACE}
-        _distances(column[0], where(tables[f"{prefix}distances"], **view))
-        title(column[0], name, key["prompt_format"])
-        if len(factors) > 1:
-            _gap(column[1], where(tables[f"{prefix}leads"], **view), GREY)
-            found = where(tables[f"{prefix}crossovers"], **view).iloc[0]
-            for axis in column if found["claimed"] else ():
-                axis.axvline(found["layer"], color="#009e73", linewidth=1, label="claimed crossover, with its interval")
-                axis.axvspan(found["low"], found["high"], color="#009e73", alpha=0.1, linewidth=0)
-    axes[0][0].set_ylabel(_measure(distances)[1])
-    if len(factors) > 1:
-        axes[1][0].set_ylabel(_gap_label(factors))
+    if len(rows_of(tables, "baseline_distances", baseline="untrained", **views[0][1])):
+        views.append(("Untrained", {**views[0][1], "untrained": True}))
+    shown = [None, "gap"] if len(factors) > 1 else [None]
+    figure, axes = panels(len(shown), len(views), sharex="col", sharey="row")
+    for column, (name, view) in zip(axes.T, views, strict=True):
+        for axis, measure in zip(column, shown, strict=True):
+            plots.crossover(tables, **view, measure=measure, legend=False, ax=axis).set_title("")
+        title(column[0], name, view["prompt_format"])
+    for axis in axes[:, 1:].flat:
+        axis.set_ylabel("")
     return finish(figure)
 
 
@@ -60,7 +59,7 @@ def curves(distances: pd.DataFrame) -> Figure:
     """One model, in every format and space."""
     figure, axes = _grid(distances, sharey=distances["relative"].notna().any())
     for axis, view in axes:
-        _distances(axis, where(distances, **view))
+        plots.crossover({"distances": distances}, **view, marker=False, legend=False, ax=axis)
     return finish(figure, ylabel=_measure(distances)[1])
 
 
@@ -70,8 +69,9 @@ def bands(leads: pd.DataFrame, factors: Sequence[str]) -> Figure:
     figure, axes = _grid(leads, sharey=False)
     for axis, view in axes:
         for model, rows in where(leads, **view).groupby("model", sort=False):
-            _gap(axis, rows, palette[model], names[model])
-    return finish(figure, ylabel=_gap_label(factors))
+            curve(axis, rows, GAP, palette[model], label=names[model])
+            level(axis, 0)
+    return finish(figure, ylabel=gap_label(factors))
 
 
 def advantages(table: pd.DataFrame) -> Figure:
@@ -112,7 +112,7 @@ def widest(variance: pd.DataFrame) -> Figure:
     return finish(figure, ylabel="Variance in the widest\ndimension (%)")
 
 
-def _grid(table: pd.DataFrame, *, sharey: bool) -> tuple[Figure, list[tuple[Axes, dict[str, str]]]]:
+def _grid(table: pd.DataFrame, *, sharey: bool) -> tuple[Figure, list[tuple[Axes, dict[str, Any]]]]:
     formats, spaces = table["prompt_format"].unique(), table["space"].unique()
     figure, axes = panels(len(formats), len(spaces), height=2.0, sharex=True, sharey=bool(sharey))
     views = [{"prompt_format": each, "space": space} for each in formats for space in spaces]
@@ -122,22 +122,4 @@ def _grid(table: pd.DataFrame, *, sharey: bool) -> tuple[Figure, list[tuple[Axes
 
 
 def _measure(distances: pd.DataFrame) -> tuple[list[str], str]:
-    if distances["factor"].nunique() > 1:
-        return ["relative", "low", "high"], "Relative centroid distance"
-    return ["distance", "distance_low", "distance_high"], "Centroid distance"
-
-
-def _distances(axis: Axes, rows: pd.DataFrame) -> None:
-    palette = colours(rows["factor"].unique())
-    for factor, own in rows.groupby("factor", sort=False):
-        curve(axis, own, _measure(rows)[0], palette[factor], label=factor)
-    mark_undefined(axis, rows.loc[~rows["defined"], "layer"].unique())
-
-
-def _gap(axis: Axes, rows: pd.DataFrame, colour: str, label: str | None = None) -> None:
-    curve(axis, rows, ["gap", "band_low", "band_high"], colour, label=label)
-    level(axis, 0)
-
-
-def _gap_label(factors: Sequence[str]) -> str:
-    return f"{factors[1]} {MINUS} {factors[0]}\n(cross-validated)"
+    return DISTANCES[measures(distances["factor"].unique().tolist())[0]]

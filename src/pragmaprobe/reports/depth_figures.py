@@ -1,6 +1,6 @@
 """A sweep's figures, each from the rows of one model and prompt format. `series` names each row's arm."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -10,65 +10,56 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pragmaprobe.reports.style import GREY, colours, panels, wrapped_panels
+from pragmaprobe import plots
+from pragmaprobe.data.tidy import Tables, where
+from pragmaprobe.plots.drawing import legend_entries
+from pragmaprobe.plots.palettes import GREY, colours
+from pragmaprobe.reports.style import finish, panels, wrapped_panels
 
-_CHANGES = {
-    "accuracy": ("Change in accuracy\n(points)", 100),
-    "margin": ("Change in gold margin\n(nats per token)", 1),
-    "gold_logprob": ("Change in gold\nlog-probability (nats)", 1),
-}
+_CHANGES = ("accuracy", "margin", "gold_logprob")
 READINGS = {"literal_accuracy": "Literal", "nonliteral_accuracy": "Non-literal", "pair_accuracy": "Both of a pair"}
 
 
-def accuracy(depth: pd.DataFrame, baselines: pd.DataFrame) -> Figure:
-    datasets = depth["dataset"].unique()
+def accuracy(tables: Tables) -> Figure:
+    datasets = tables["depth"]["dataset"].unique()
     figure, axes = panels(1, len(datasets))
-    chance = baselines[baselines["baseline"] == "chance"].set_index("dataset")["accuracy"]
     for axis, dataset in zip(axes[0], datasets, strict=True):
-        _points(axis, depth[(depth["dataset"] == dataset) & (depth["metric"] == "accuracy")], ("value", "low", "high"))
-        line = axis.axhline(100 * chance[dataset], color=GREY, linestyle=":", linewidth=1)
-        axis.set(title=_short(dataset), xlabel="Arm", ylabel="Accuracy (%)")
-    figure.legend([line], ["chance"], loc="outside upper right")
+        plots.depth(tables, dataset=dataset, legend=False, ax=axis).set_title(_short(dataset))
+    entries = legend_entries(figure.axes)
+    figure.legend(entries.values(), entries.keys(), loc="outside upper right")
     return figure
 
 
-def changes(depth: pd.DataFrame) -> Figure:
-    arms = depth[depth["series"] != "base"]
-    datasets = arms["dataset"].unique()
+def changes(tables: Tables) -> Figure:
+    datasets = tables["depth"]["dataset"].unique()
     figure, axes = panels(len(datasets), len(_CHANGES))
     for row, dataset in zip(axes, datasets, strict=True):
-        for axis, (metric, (label, scale)) in zip(row, _CHANGES.items(), strict=True):
-            rows = arms[(arms["dataset"] == dataset) & (arms["metric"] == metric)]
-            _points(axis, rows, ("difference", "difference_low", "difference_high"), scale)
-            axis.axhline(0, color=GREY, linewidth=0.8)
-            axis.set(title=_short(dataset), xlabel="Arm", ylabel=label)
+        for axis, metric in zip(row, _CHANGES, strict=True):
+            plots.depth(tables, dataset=dataset, metric=metric, change=True, ax=axis).set_title(_short(dataset))
     return figure
 
 
-def readings(depth: pd.DataFrame) -> Figure:
-    rows = depth[depth["metric"].isin(list(READINGS))]
+def readings(tables: Tables) -> Figure:
+    rows = tables["depth"][tables["depth"]["metric"].isin(list(READINGS))]
     datasets, metrics = rows["dataset"].unique(), rows["metric"].unique()
     figure, axes = panels(len(datasets), len(metrics), sharey=True)
     for line, dataset in zip(axes, datasets, strict=True):
         for axis, metric in zip(line, metrics, strict=True):
-            _points(axis, rows[(rows["dataset"] == dataset) & (rows["metric"] == metric)], ("value", "low", "high"))
-            axis.set(title=f"{READINGS[metric]}: {_short(dataset)}", xlabel="Arm")
-        line[0].set(ylabel="Accuracy (%)")
+            if len(where(rows, dataset=dataset, metric=metric)):
+                plots.depth(tables, dataset=dataset, metric=metric, ax=axis)
+            axis.set_title(f"{READINGS[metric]}: {_short(dataset)}")
     axes[0][0].set_ylim(bottom=0)
-    return figure
+    return finish(figure, None, "Accuracy (%)")
 
 
-def shift(shifts: pd.DataFrame) -> Figure:
-    datasets = shifts["dataset"].unique()
+def shift(tables: Tables) -> Figure:
+    datasets = tables["shift"]["dataset"].unique()
     figure, axes = panels(1, len(datasets), sharey=True)
-    palette = _palette(shifts)
     for axis, dataset in zip(axes[0], datasets, strict=True):
-        for (series, _), rows in shifts[shifts["dataset"] == dataset].groupby(["series", "seed"], sort=False):
-            axis.plot(rows["layer"], rows["shift"], color=palette[series], label=series, marker=".", markersize=4)
-            axis.fill_between(rows["layer"], rows["low"], rows["high"], color=palette[series], alpha=0.25, linewidth=0)
+        plots.shift(tables, dataset=dataset, legend=False, ax=axis)
         axis.set(title=_short(dataset), xlabel="Layer (0 is the first block's input)")
-        axis.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes[0][0].set_ylabel("Shift, ‖tuned \N{MINUS SIGN} base‖ / ‖base‖")
+    for axis in axes[0][1:]:
+        axis.set_ylabel("")
     _legend(figure, axes[0][0])
     return figure
 
@@ -80,7 +71,7 @@ def training(curves: pd.DataFrame) -> Figure:
         views.append(("Reward margin", "reward_margin", preferring))
     views.append(("Change in gold\nlog-probability (nats)", "gold_logprob_change", curves))
     figure, axes = wrapped_panels(len(views))
-    palette = _palette(curves)
+    palette: Mapping[Any, str] = colours(curves["series"].unique())
     for axis, (label, column, own) in zip(axes, views, strict=True):
         for (series, _), rows in own.groupby(["series", "seed"], sort=False):
             axis.plot(rows["step"], rows[column], ".-", color=palette[series], label=series, lw=0.8, ms=2.5, alpha=0.85)
@@ -92,27 +83,8 @@ def training(curves: pd.DataFrame) -> Figure:
     return figure
 
 
-def _points(axis: Axes, rows: pd.DataFrame, columns: Sequence[str], scale: float = 100) -> None:
-    """A point with its interval for each arm, and its seeds side by side."""
-    palette = {"base": GREY, **_palette(rows)}
-    ranges = list(rows["series"].unique())
-    for place, series in enumerate(ranges):
-        values = scale * rows.loc[rows["series"] == series, list(columns)].to_numpy(dtype=float)
-        values = values[:1] if series == "base" else values
-        places = place + np.linspace(-0.35, 0.35, len(values) + 2)[1:-1]
-        axis.vlines(places, values[:, 1], values[:, 2], color=palette[series], linewidth=1.6)
-        axis.plot(places, values[:, 0], "o", color=palette[series], clip_on=False)
-    crowded: dict[str, Any] = {"rotation": 45, "ha": "right"} if len(ranges) * max(map(len, ranges)) > 28 else {}
-    axis.set_xticks(range(len(ranges)), ranges, **crowded)
-    axis.set_xlim(-0.6, max(len(ranges), 1) - 0.4)
-
-
-def _palette(rows: pd.DataFrame) -> Mapping[object, str]:
-    return dict(colours(series for series in rows["series"].unique() if series != "base").items())
-
-
 def _legend(figure: Figure, axis: Axes) -> None:
-    lines = dict(zip(*reversed(axis.get_legend_handles_labels()), strict=True))
+    lines = legend_entries([axis])
     figure.legend(lines.values(), lines.keys(), title="Arm", loc="outside right upper")
 
 

@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pragmaprobe.data.tidy import Tables, arm_names, short_names
+from pragmaprobe.plots.drawing import title
+from pragmaprobe.plots.palettes import GREY, colours
 from pragmaprobe.reports.audit_page import audit_marks, audit_section
-from pragmaprobe.reports.curves import finish, title
 from pragmaprobe.reports.judged_exhibits import MEASURES, browser, caveats, score_tables
 from pragmaprobe.reports.page import Exhibit, Section
-from pragmaprobe.reports.style import GREY, colours, house_style, wrapped_panels
+from pragmaprobe.reports.style import finish, house_style, wrapped_panels
 from pragmaprobe.reports.views import labelled
 
 

@@ -7,12 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pragmaprobe.data.tidy import Tables, rows_of
+from pragmaprobe.plots.drawing import title
+from pragmaprobe.plots.palettes import model_colours
 from pragmaprobe.reports.answer_exhibits import by_dataset, error_exhibit, level_exhibit, order_exhibit
-from pragmaprobe.reports.curves import finish, title
 from pragmaprobe.reports.forest import forest, marks, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources
-from pragmaprobe.reports.style import house_style, model_colours, panels
+from pragmaprobe.reports.style import finish, house_style, panels
 from pragmaprobe.reports.views import interval, intervals, labelled, percent, verdict_columns
 
 _WHOLE = "All questions"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from pragmaprobe.reports.style import GREY
+from pragmaprobe.plots.palettes import GREY
 
 
 def forest(

@@ -6,19 +6,12 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.tidy import Tables
+from pragmaprobe.plots.drawing import TEX_ESCAPES
 from pragmaprobe.progress import say
 from pragmaprobe.reports.page import Page
 
 MOST_ROWS = 5000
 _ROWS_ON_A_PAGE = 40
-_ESCAPES = str.maketrans(
-    {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "\N{MINUS SIGN}": "$-$", "²": r"\textsuperscript{2}"}
-    # After the end of a row, these would be taken for its options.
-    | {"[": "{[}", "]": "{]}", "*": "{*}"}
-    | dict.fromkeys(map(chr, [*range(32), 127]), " ")
-)
 
 
 def latex_files(page: Page, tables: Tables) -> dict[str, bytes]:
@@ -51,4 +44,4 @@ def _row(cells: Any) -> str:
 def _cell(value: Any) -> str:
     text = "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e4 else str(value)
     # A hyphen before a number is a minus sign, unless it joins a range.
-    return re.sub(r"(?<![\w.-])-(?=\d)", "\N{MINUS SIGN}", text).translate(_ESCAPES)
+    return re.sub(r"(?<![\w.-])-(?=\d)", "\N{MINUS SIGN}", text).translate(TEX_ESCAPES)

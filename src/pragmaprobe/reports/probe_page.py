@@ -56,15 +56,17 @@ def _exhibits(tables: Tables, suffix: str) -> list[Exhibit]:
             "Cue dominance. The probe is trained on direct acts, where the two factors agree, and tested on indirect "
             "ones, where they part. Under 50%, it follows the other factor."
         )
-        exhibits.append(Exhibit(caption, figures.cues(tables), f"cues{suffix}"))
+        exhibits.append(Exhibit(caption, figures.by_factor(tables, "cues", "cues"), f"cues{suffix}"))
     caption = "How many times shorter than the uniform code the linear probe makes the labels' online code."
-    exhibits.append(Exhibit(caption, figures.compression(tables), f"code-length{suffix}"))
+    exhibits.append(Exhibit(caption, figures.by_factor(tables, "code_lengths", "compression"), f"code-length{suffix}"))
     if "selectivity" in tables:
         caption = (
             "Accuracy on unseen groups, less that on a random label for each frame. Near zero, knowing the frames "
             "would explain the probe's success."
         )
-        exhibits.append(Exhibit(caption, figures.selectivity(tables), f"selectivity{suffix}"))
+        exhibits.append(
+            Exhibit(caption, figures.by_factor(tables, "selectivity", "selectivity"), f"selectivity{suffix}")
+        )
     return exhibits
 
 

@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pragmaprobe.data.tidy import Tables, rows_of, where
-from pragmaprobe.reports.curves import finish, title
+from pragmaprobe.plots.drawing import title
+from pragmaprobe.plots.palettes import GREY
 from pragmaprobe.reports.forest import forest, grid, marks, row_height, tick
-from pragmaprobe.reports.style import GREY, panels, wrapped_panels
+from pragmaprobe.reports.style import finish, panels, wrapped_panels
 
 Palette = Mapping[str, str]
 

@@ -9,8 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pragmaprobe.data.tidy import Tables, headlines, short_names, where
-from pragmaprobe.reports.curves import finish, title
-from pragmaprobe.reports.style import model_colours, wrapped_panels
+from pragmaprobe.plots.drawing import title
+from pragmaprobe.plots.palettes import model_colours
+from pragmaprobe.reports.style import finish, wrapped_panels
 from pragmaprobe.reports.views import last_layer
 
 Levels = Mapping[str, Sequence[str]]

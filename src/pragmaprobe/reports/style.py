@@ -1,24 +1,17 @@
-"""What all figures share."""
+"""What all figures on a page share: the style, the grid of panels, and one legend."""
 
 import io
-import itertools
-from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
-from matplotlib.colors import hsv_to_rgb, to_hex
 from matplotlib.figure import Figure
 
+from pragmaprobe.plots.drawing import PAGE_LINE_WIDTH, legend_entries
 from pragmaprobe.reports.lettering import OWN_FONT, fitted_fonts, installed_files
 
-GREY = "#555555"
-# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
-LEVEL_COLOURS = (*_COLOURS[2:], *_COLOURS[:2])
-_GOLDEN = (5**0.5 - 1) / 2
 _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -26,6 +19,7 @@ _STYLE: dict[Any, Any] = {
     "font.family": [OWN_FONT],
     "font.size": 9,
     "legend.frameon": False,
+    "lines.linewidth": PAGE_LINE_WIDTH,
     "figure.constrained_layout.use": False,
     "pdf.fonttype": 42,
     # A "$" in a user's file name is text.
@@ -54,22 +48,6 @@ def house_style() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _STYLE])
 
 
-def colours(labels: Iterable[str]) -> dict[str, str]:
-    return dict(zip(labels, _unending(_COLOURS), strict=False))
-
-
-def model_colours(models: Iterable[str]) -> dict[str, str]:
-    """The first two colours are those of form and intent, so they come last."""
-    return dict(zip(models, _unending(LEVEL_COLOURS), strict=False))
-
-
-def _unending(first: Iterable[str]) -> Iterator[str]:
-    """No colour comes twice, or a legend could not tell two labels apart. Steps by the golden ratio spread the hues."""
-    yield from first
-    for step in itertools.count():
-        yield to_hex(hsv_to_rgb(((0.76 + step * _GOLDEN) % 1, 0.8, (0.55, 0.75, 0.95)[step % 3])))
-
-
 def panels(rows: int, columns: int, height: float = 2.5, **sharing: Any) -> tuple[Figure, Any]:
     figure = Picture(figsize=(max(3.1 * columns, 4.8) + 0.4, height * rows + 0.5), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
@@ -80,6 +58,21 @@ def wrapped_panels(count: int, height: float = 2.5, **sharing: Any) -> tuple[Fig
     for spare in axes.flat[count:]:
         spare.remove()
     return figure, list(axes.flat[:count])
+
+
+def finish(figure: Figure, xlabel: str | None = "Layer", ylabel: str | None = None) -> Figure:
+    """Label the outer axes alone, and give each label in any panel one entry in one legend."""
+    for axis in figure.axes:
+        place = axis.get_subplotspec()
+        if xlabel and place:
+            axis.set_xlabel(xlabel if place.is_last_row() else "")
+        if ylabel and place:
+            axis.set_ylabel(ylabel if place.is_first_col() else "")
+    if entries := legend_entries(figure.axes):
+        columns = max(int(figure.get_figwidth() / (0.6 + 0.065 * max(map(len, entries)))), 1)
+        figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(entries) // columns))
+        figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
+    return figure
 
 
 def render(figure: Figure, kind: Literal["png", "pdf"], *, settled: bool = False) -> bytes:

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, arm_names, rows_of, where
+from pragmaprobe.plots.palettes import colours
 from pragmaprobe.reports import depth_figures as figures
 from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.page import Exhibit, Section
 from pragmaprobe.reports.sources import headed, model_line, provenance, settings_line, spelled_out
-from pragmaprobe.reports.style import colours
 from pragmaprobe.reports.views import interval, intervals, verdict_columns
 
 LIMITS = (
@@ -37,8 +37,7 @@ def by_condition(tables: Tables, varied: str) -> Iterator[tuple[Tables, str, str
         for name, table in own.items():
             if "layers" in table:
                 own[name] = table.assign(series=arm_names(table, own["arms"], varied))
-        several = len(conditions) > 1
-        yield own, f": {model}, {prompt_format}" * several, f"-{number}" * several
+        yield (own, f": {model}, {prompt_format}", f"-{number}") if len(conditions) > 1 else (own, "", "")
 
 
 def palette_of(tables: Tables) -> dict[str, str]:
@@ -51,7 +50,7 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
         Exhibit(
             "Accuracy, with options ranked by mean log-probability per token. Bars are 95% intervals, and each seed "
             "has its own point.",
-            figures.accuracy(depth, tables["baselines"]),
+            figures.accuracy(tables),
             f"accuracy{suffix}",
         ),
         Exhibit(
@@ -61,7 +60,7 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
         ),
         Exhibit(
             "Paired changes from the base. DPO can widen the margin while it makes the gold answer less likely.",
-            figures.changes(depth),
+            figures.changes(tables),
             f"changes{suffix}",
         ),
     ]
@@ -70,7 +69,7 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
             "Accuracy where the literal and where the implied reading is right, and on both questions of a pair. A "
             "model that learns only to avoid the other two kinds of option gains on all three."
         )
-        exhibits.append(Exhibit(caption, figures.readings(depth), f"readings{suffix}"))
+        exhibits.append(Exhibit(caption, figures.readings(tables), f"readings{suffix}"))
     if len(tests := rows_of(tables, "pair_tests")):
         exhibits.append(_pair_tests(tests))
     return exhibits
@@ -93,7 +92,7 @@ def shift(tables: Tables, suffix: str) -> Exhibit:
     return Exhibit(
         "The relative shift of the prompt's last token at each layer, as a mean over test questions with a 95% band. "
         "Layers below a tuned range cannot move.",
-        figures.shift(tables["shift"]),
+        figures.shift(tables),
         f"shift{suffix}",
     )
 

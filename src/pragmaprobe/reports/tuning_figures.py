@@ -4,15 +4,17 @@ from collections.abc import Mapping
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter
+from matplotlib.ticker import NullFormatter
 
+from pragmaprobe import plots
 from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, rows_of, where
-from pragmaprobe.reports.curves import curve, finish, level, title
+from pragmaprobe.plots.arms import STATE_MEASURES, first_two_factors
+from pragmaprobe.plots.drawing import curve, level, title
+from pragmaprobe.plots.palettes import GREY
 from pragmaprobe.reports.forest import forest, row_height
-from pragmaprobe.reports.style import GREY, panels
+from pragmaprobe.reports.style import finish, panels
 
 Palette = Mapping[str, str]
-_LABELS = {"relative": "Relative distance", "distance": "Centroid distance", "accuracy": "Probe accuracy (%)"}
 
 
 def by_layer(tables: Tables, palette: Palette) -> Figure:
@@ -25,7 +27,7 @@ def by_layer(tables: Tables, palette: Palette) -> Figure:
     figure, axes = panels(len(views), len(factors), sharex=True)
     for line, (measure, rows) in zip(axes, views.items(), strict=True):
         scale = 100 if measure == "accuracy" else 1
-        line[0].set_ylabel(_LABELS[measure])
+        line[0].set_ylabel(STATE_MEASURES[measure][0])
         for axis, factor in zip(line, factors, strict=True):
             if not len(own := where(rows, factor=factor)):
                 axis.remove()
@@ -44,23 +46,19 @@ def by_layer(tables: Tables, palette: Palette) -> Figure:
     return finish(figure)
 
 
-def dynamics(rows: pd.DataFrame, palette: Palette) -> Figure:
+def dynamics(tables: Tables) -> Figure:
     """The middle and the last layer, which are fixed in advance."""
+    rows = tables["dynamics"]
     last = rows["layer"].max()
     distance = "relative" if (rows["measure"] == "relative").any() else "distance"
-    factors = [factor for factor in rows["factor"].unique() if " - " not in factor][:2]
+    factors = first_two_factors(rows)
     views = [(distance, factor) for factor in factors] + [("accuracy", factors[-1])]
     views = [view for view in views if len(where(rows, measure=view[0], factor=view[1]))]
     layers = list(dict.fromkeys(((last + 1) // 2, last)))
     figure, axes = panels(len(layers), len(views), height=2.1, sharex=True)
     for line, layer in zip(axes, layers, strict=True):
         for axis, (measure, factor) in zip(line, views, strict=True):
-            own = where(rows, measure=measure, factor=factor, layer=layer)
-            for (series, _), run in own.groupby(["series", "seed"], sort=False):
-                values = run["value"] * (100 if measure == "accuracy" else 1)
-                axis.plot(run["step"], values, ".-", color=palette[series], linewidth=1, label=series)
-            axis.set_ylabel(_LABELS[measure])
-            axis.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+            plots.trajectory(tables, factor=factor, layer=layer, measure=measure, legend=False, ax=axis)
             title(axis, factor, f"layer {layer}")
     return finish(figure, "Step")
 

@@ -106,7 +106,7 @@ def _curves(tables: Tables, suffix: str) -> list[Exhibit]:
 def _during(tables: Tables, suffix: str) -> list[Exhibit]:
     palette = sweep.palette_of(tables)
     caption = "The stimuli, read during training, with a line for each seed. dynamics.csv has every layer."
-    exhibits = [Exhibit(caption, figures.dynamics(tables["dynamics"], palette), f"dynamics{suffix}")]
+    exhibits = [Exhibit(caption, figures.dynamics(tables), f"dynamics{suffix}")]
     if "search" in tables and len(rows := tables["search"]):
         caption = (
             f"The search: each objective trains for {rows['steps'].max()} steps at each rate, and the best accuracy on "

@@ -1,0 +1,143 @@
+"""The panels of the studies that tune: each arm's score, and its states during training."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import rcParams
+from matplotlib.axes import Axes
+
+from pragmaprobe.data.tidy import rows_of, where
+from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.plots.drawing import curve, level, literal, width
+from pragmaprobe.plots.palettes import GREY
+from pragmaprobe.plots.panel import Colors, Labels, Panel
+from pragmaprobe.plots.selection import ModelName, Plottable, chosen, of_arms, of_training_seed, tables_of
+
+_METRICS = {
+    "accuracy": ("Accuracy (%)", "Change in accuracy\n(points)"),
+    "sum_accuracy": ("Accuracy by sum (%)", "Change in accuracy by sum\n(points)"),
+    "literal_accuracy": ("Literal accuracy (%)", "Change in literal\naccuracy (points)"),
+    "nonliteral_accuracy": ("Non-literal accuracy (%)", "Change in non-literal\naccuracy (points)"),
+    "pair_accuracy": ("Both of a pair right (%)", "Change in both of a pair\nright (points)"),
+    "margin": ("Gold margin\n(nats per token)", "Change in gold margin\n(nats per token)"),
+    "gold_logprob": ("Gold log-probability (nats)", "Change in gold\nlog-probability (nats)"),
+    "rs": ("Relative score", "Change in relative score"),
+    "lnrs": ("LNRS", "Change in LNRS"),
+    "entailment": ("Entailment", "Change in entailment"),
+}
+STATE_MEASURES = {
+    "relative": ("Relative distance", "Change in relative distance"),
+    "distance": ("Centroid distance", "Change in centroid distance"),
+    "accuracy": ("Probe accuracy (%)", "Change in probe accuracy\n(points)"),
+}
+"""The labels of a measure's axis: for its value, and for its change from the base."""
+
+
+def depth(
+    result: Plottable,
+    *,
+    model: ModelName | None = None,
+    prompt_format: str | None = None,
+    seed: int | None = None,
+    dataset: str | None = None,
+    metric: str = "accuracy",
+    rule: str | None = None,
+    change: bool = False,
+    labels: Labels | None = None,
+    colors: Colors | None = None,
+    legend: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each arm's score on one test set, with its 95% interval. An arm's seeds stand side by side.
+
+    `metric` and `rule` are values of those columns in the table `depth`; for a judged metric, the rule is the judge.
+    `change` draws the paired change from the base instead.
+    """
+    tables = tables_of(result, "depth", "layer_depth or tuning_study")
+    everything = of_arms(tables, "depth", model, prompt_format)
+    rows = chosen(chosen(of_training_seed(everything, seed), "dataset", dataset), "metric", metric)
+    rows = chosen(rows, "rule", rule)
+    first, arms = rows.iloc[0], everything.loc[everything["layers"] != "base", "series"].unique()
+    metric, columns = first["metric"], ["value", "low", "high"]
+    if change:
+        rows, columns = rows[rows["layers"] != "base"], ["difference", "difference_low", "difference_high"]
+        if rows["difference"].isna().all():
+            raise PragmaprobeError(f"The table 'depth' has no change in {metric} from the base; leave out `change`.")
+
+    panel = Panel(tables, labels, colors, ax, everything["series"].unique())
+    palette = panel.palette(arms) | panel.palette(["base"], lambda names: dict.fromkeys(names, GREY))
+    _points(panel, rows, columns, palette, 100 if metric.endswith("accuracy") else 1)
+    chance = rows_of(tables, "baselines", dataset=first["dataset"], baseline="chance")
+    if change:
+        level(panel.ax, 0, linestyle="-", linewidth=width(0.8))
+    elif metric in ("accuracy", "sum_accuracy") and len(chance):
+        level(panel.ax, 100 * chance["accuracy"].iloc[0], "chance")
+    heading = [panel.model(first["model"]), first["prompt_format"], panel.label(first["dataset"])]
+    if first["rule"] not in ("per_token", "sum"):
+        heading.append(f"by {first['rule']}")
+    of_value, of_change = _METRICS.get(metric, (metric, f"Change in {metric}"))
+    return panel.finish(heading, "Arm", of_change if change else of_value, legend=legend)
+
+
+def trajectory(
+    result: Plottable,
+    *,
+    model: ModelName | None = None,
+    prompt_format: str | None = None,
+    seed: int | None = None,
+    factor: str | None = None,
+    layer: int | None = None,
+    measure: str | None = None,
+    change: bool = False,
+    labels: Labels | None = None,
+    colors: Colors | None = None,
+    legend: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw how one factor's distance, or its probe's accuracy, moves over the steps of training in each arm and seed.
+
+    By default it shows the second factor, such as intent, at the last layer. `measure` is "relative" (the default for
+    several factors), "distance" or "accuracy". `change` draws the paired change from the base, with its 95% band.
+    """
+    tables = tables_of(result, "dynamics", "tuning_study")
+    everything = of_arms(tables, "dynamics", model, prompt_format)
+    rows = chosen(of_training_seed(everything, seed), "measure", measure)
+    rows = chosen(rows, "factor", first_two_factors(rows)[-1] if factor is None else factor)
+    rows = chosen(rows, "layer", rows["layer"].max() if layer is None else layer)
+    first = rows.iloc[0]
+
+    panel = Panel(tables, labels, colors, ax, everything["series"].unique())
+    palette = panel.palette(everything["series"].unique())
+    columns, scale = ["change", "low", "high"] if change else ["value"], 100 if first["measure"] == "accuracy" else 1
+    line: dict[str, Any] = {"x": "step", "linewidth": width(1), "markersize": rcParams["lines.markersize"]}
+    for _, run in rows.groupby(["series", "seed"], sort=False):
+        arm = run["series"].iloc[0]
+        curve(panel.ax, run, columns, palette[arm], scale, label=panel.label(arm), **line)
+    if change:
+        level(panel.ax, 0)
+    shown = " - ".join(map(panel.label, first["factor"].split(" - ")))
+    heading = [panel.model(first["model"]), first["prompt_format"], shown, f"layer {first['layer']}"]
+    of_value, of_change = STATE_MEASURES[first["measure"]]
+    return panel.finish(heading, "Step", of_change if change else of_value, legend=legend)
+
+
+def first_two_factors(dynamics: pd.DataFrame) -> list[str]:
+    """The factors that a study sets against each other, without their difference."""
+    factors = dynamics["factor"].unique().tolist()
+    return [factor for factor in factors if " - " not in factor][:2] or factors[:2]
+
+
+def _points(panel: Panel, rows: pd.DataFrame, columns: list[str], palette: Colors, scale: float) -> None:
+    arms = rows["series"].unique()
+    for place, arm in enumerate(arms):
+        # The base's rows repeat under each seed.
+        values = where(rows, series=arm)[columns]
+        value, low, high = scale * (values.drop_duplicates() if arm == "base" else values).to_numpy(dtype=float).T
+        places = place + np.linspace(-0.35, 0.35, len(value) + 2)[1:-1]
+        panel.ax.vlines(places, low, high, color=palette[arm], linewidth=width(1.6))
+        panel.ax.plot(places, value, "o", color=palette[arm], clip_on=False)
+    names = [panel.label(arm) for arm in arms]
+    crowded: dict[str, Any] = {"rotation": 45, "ha": "right"} if len(names) * max(map(len, names)) > 28 else {}
+    panel.ax.set_xticks(range(len(names)), list(map(literal, names)), **crowded)
+    panel.ax.set_xlim(-0.6, len(names) - 0.4)
