@@ -1,3 +1,4 @@
+import io
 import signal
 import subprocess
 import sys
@@ -139,6 +140,13 @@ def test_running_out_of_a_cpus_memory_ends_on_one_line(capsys):
     with pytest.raises(typer.Exit), plain_endings():
         torch.empty(2**60, dtype=torch.uint8)
     assert capsys.readouterr().err.startswith("Error: out of memory.")
+
+
+def test_a_finding_is_printed_in_a_code_page_that_lacks_its_letters(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+    with plain_endings():
+        typer.echo("τ café")
+    assert output.buffer.getvalue().strip() == b"\\u03c4 caf\xe9"
 
 
 def test_template_options_keep_their_types():

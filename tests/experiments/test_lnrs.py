@@ -94,6 +94,13 @@ def test_a_judges_refusals_are_on_the_page_and_do_not_stop_the_run(server, tmp_p
     assert "refused a temperature of 0" in words(result.page.html) and "context_length" in words(result.page.html)
 
 
+def test_answers_that_were_cut_off_before_they_began_are_counted_in_the_finding(server, tmp_path):
+    rows = [{"item": q.item, "answer": "" if n < 3 else "Well", "cut_off": 2 <= n < 6} for n, q in enumerate(ASKED)]
+    (answers := tmp_path / "thinker.json").write_text(json.dumps(rows))
+    finding = run(server, tmp_path / "run", model=None, answers=answers).finding
+    assert "In 1 of its 12 replies, thinker" in finding and "raise --max-new-tokens" in finding
+
+
 def test_a_judge_that_never_scores_still_gives_a_page(server, tmp_path):
     server.judges["fair"] = lambda request: "I would rather not."
     result = run(server, tmp_path, limit=2)

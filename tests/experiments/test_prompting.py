@@ -54,10 +54,19 @@ def test_a_planted_gain_is_found_and_so_is_the_control_that_matches_it(tmp_path)
     assert_presentable(result)
 
 
+@pytest.mark.parametrize(("orders", "accuracy"), [(None, 0.5), (1, 1)])
+def test_a_habit_of_place_gains_nothing_from_a_file_whose_gold_is_always_first(tmp_path, orders, accuracy):
+    rows = [{"question": f"Which, {n}?", "options": [f"a{n}", f"b{n}"], "answer": "A"} for n in range(24)]
+    (test := tmp_path / "first.json").write_text(json.dumps(rows))
+    result, _ = run(lambda request: "[Answer] 1", tmp_path / "run", test=test, method="simple", orders=orders)
+    assert result.tables["accuracy"]["accuracy"].item() == accuracy
+
+
 def test_replies_cut_off_before_their_answer_are_wrong_and_the_finding_says_so(tmp_path):
     script = lambda request: completion(f"Perhaps the answer is {number_of(request)}, or", "length")  # noqa: E731
     result, _ = run(script, tmp_path, method=["simple", "cot"], limit=4)
     assert result.tables["accuracy"][["accuracy", "unparsed", "cut_off"]].to_numpy().tolist() == [[0, 1, 1]] * 2
+    assert "In 8 of its 8 replies, m reached the token limit" in result.finding
     assert "No method reliably differs from simple." in result.finding and "Up to 100%" in result.finding
     assert_presentable(result)
 

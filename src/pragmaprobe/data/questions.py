@@ -83,6 +83,12 @@ class Listing:
         written = tuple(sorted(question.candidates))
         return cls(question, order, written[order:] + written[:order])
 
+    @classmethod
+    def with_gold_at(cls, question: Question, place: int) -> "Listing":
+        """That rotation, as the question's only order. After the last place comes the first again."""
+        steps = (cls.rotated(question, 0).gold - place) % len(question.candidates)
+        return replace(cls.rotated(question, steps), order=0)
+
     @property
     def options(self) -> tuple[str, ...]:
         return tuple(self.question.options[index] for index in self.shown)

@@ -4,6 +4,7 @@ import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.evaluation.refusals import refusal_sentences
+from pragmaprobe.findings.cut_off import cut_off_sentences
 from pragmaprobe.evaluation.ties import counted, tie_sentences
 from pragmaprobe.reports.views import interval, labelled, lowest_seed
 from pragmaprobe.sentences import listed
@@ -32,7 +33,9 @@ def evaluate_finding(all_tables: Tables) -> str:
         f"In {count} of the {scored} scored answers of {model}, the question holds characters that its tokenizer lacks."
         for model, count, scored in counted(all_tables["answers"], "unknown")
     ]
-    return " ".join([*sentences, *refusal_sentences(all_tables), *tie_sentences(all_tables["answers"]), *lost])
+    answers = all_tables["answers"]
+    sentences += cut_off_sentences(answers, answers["choice"].isna())
+    return " ".join([*sentences, *refusal_sentences(all_tables), *tie_sentences(answers), *lost])
 
 
 def _scores(rows: pd.DataFrame) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 from pragmaprobe.data.tidy import Tables, short_names
 from pragmaprobe.evaluation.audit import MOST
 from pragmaprobe.evaluation.refusals import refusal_sentences
+from pragmaprobe.findings.cut_off import cut_off_sentences
 from pragmaprobe.reports.judged_exhibits import MEASURES, shown_rows
 from pragmaprobe.reports.views import interval
 from pragmaprobe.sentences import listed
@@ -32,6 +33,7 @@ def judged_finding(tables: Tables) -> str:
             sentences.append(f"{where}, {what} is {_levels(rows, measure)}.")
             if left_out := rows["left_out"].iloc[0]:
                 sentences.append(f"Questions left out, as not scored for all models: {left_out}.")
+    sentences += cut_off_sentences(tables["free_answers"], tables["free_answers"]["answer"] == "")
     return " ".join([*sentences, *refusal_sentences(tables)])
 
 

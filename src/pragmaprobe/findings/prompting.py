@@ -4,6 +4,7 @@ import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.evaluation.refusals import refusal_sentences
+from pragmaprobe.findings.cut_off import cut_off_sentences
 from pragmaprobe.evaluation.theories import CONTROLS, INVENTED_SHORT, THEORIES
 from pragmaprobe.reports.views import labelled, lowest_seed
 from pragmaprobe.sentences import listed
@@ -26,6 +27,7 @@ def prompting_finding(all_tables: Tables) -> str:
                 f"Up to {most:.0%} of a method's replies name no option and count as wrong, so a difference may be one "
                 "of keeping to the format."
             )
+    sentences += cut_off_sentences(all_tables["answers"], all_tables["answers"]["choice"].isna())
     return " ".join([*sentences, *refusal_sentences(all_tables)])
 
 

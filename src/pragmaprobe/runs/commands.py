@@ -1,5 +1,6 @@
 """Make a command from a study's settings, and end plainly."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -107,6 +108,9 @@ def plain_endings() -> Iterator[None]:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows writes redirected output in a code page, which may lack a letter of the finding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (PragmaprobeError, OSError) as error:

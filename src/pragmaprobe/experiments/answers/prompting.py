@@ -1,7 +1,7 @@
 """Ask each question under each prompting method, and test the theories against the baselines and the controls."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -12,6 +12,7 @@ import pandas as pd
 from pragmaprobe.analysis.tables.activations import ANALYSIS_SEED, Activations
 from pragmaprobe.analysis.tables.changes import geometry_changes
 from pragmaprobe.data.pragmega import NON_LITERAL
+from pragmaprobe.data.questions import Listing
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.evaluation.answering import read_replies
 from pragmaprobe.evaluation.choice_parser import first_answer
@@ -57,6 +58,7 @@ class Inputs:
     methods: list[Method]
     materials: Materials | None
     trained: TrainingQuestions
+    spreads_golds: bool
     jobs: list[Job]
 
 
@@ -73,6 +75,10 @@ def _load(run: PromptingRun) -> Inputs:
     methods, asked = list(dict.fromkeys(map(load_method, settings.method or METHODS))), respondents(run)
     trained = training_of(asked, settings)
     test_sets = [_eval_set(source, settings, asked, trained) for source in settings.test]
+    # A run that began with a file's options as they were written keeps them so.
+    spreads_golds = settings.orders is None and run.record.get("golds_spread", not run.record)
+    if spreads_golds:
+        test_sets = list(map(_with_golds_spread, test_sets))
     reads = settings.states and settings.base_url is None
     materials = load_materials(settings, None, settings.sample_seed, settings.data_dir) if reads else None
     jobs: list[Job] = []
@@ -81,7 +87,7 @@ def _load(run: PromptingRun) -> Inputs:
         if materials and isinstance(model, LocalModel):
             others = [method for method in methods if method.name != REFERENCE]
             jobs += [_states_job(model, *each, materials) for each in product(model.formats, others)]
-    return Inputs(asked, test_sets, methods, materials, trained, jobs)
+    return Inputs(asked, test_sets, methods, materials, trained, spreads_golds, jobs)
 
 
 def _prepare(run: PromptingRun) -> None:
@@ -89,6 +95,7 @@ def _prepare(run: PromptingRun) -> None:
     for test_set in inputs.test_sets:
         claim_eval_set(run, test_set)
     inputs.trained.note(folder)
+    folder.note(golds_spread=inputs.spreads_golds)
     for method in inputs.methods:
         folder.claim_entry("methods", method.name, {"prompt": method.template})
     if materials := inputs.materials:
@@ -125,6 +132,16 @@ def _eval_set(source: str, settings: PromptingSettings, asked: Respondents, trai
         return load_eval_set(source, settings, asked, trained, settings.orders)
     say(f"As in the paper, pragmega here is {listed(NON_LITERAL)}. For all seven phenomena, use pragmega:test.")
     return load_eval_set("pragmega:non_literal", settings, asked, trained, settings.orders, name=source)
+
+
+def _with_golds_spread(test_set: EvalSet) -> EvalSet:
+    """With the gold always first, a method that favours option 1 would seem to help. A known set keeps its order."""
+    if test_set.whole.credit:
+        return test_set
+    drawn = sorted(test_set.sample.questions, key=lambda question: question.key)
+    places = {question.item: place for place, question in enumerate(drawn)}
+    listings = [Listing.with_gold_at(each, places[each.item]) for each in test_set.questions.questions]
+    return replace(test_set, listings=listings)
 
 
 def _answer_jobs(
