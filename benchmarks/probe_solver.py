@@ -8,13 +8,13 @@ A random linear map widens a small model's states, and keeps their correlations.
 import time
 
 import numpy as np
+from pragmaprobe.experiments.probe.measures import direct_acts, tasks
 from races.probes import scikit_learn_hits
 from speed import chosen_model, model_options
 
 import pragmaprobe as pp
 from pragmaprobe.analysis.design import crossed
 from pragmaprobe.analysis.probing import fit_all
-from pragmaprobe.experiments.probe.measures import direct_acts, tasks
 from pragmaprobe.models.random_twin import random_twin
 
 WIDTH = 4096

@@ -11,8 +11,8 @@ __version__ = "0.1.0"
 _IMPORTED = time.time()
 
 if TYPE_CHECKING:
-    from pragmaprobe import stats as stats
     from pragmaprobe import plots as plots
+    from pragmaprobe import stats as stats
     from pragmaprobe.analysis.lnrs import lnrs as lnrs
     from pragmaprobe.data.catalogue import load_questions as load_questions
     from pragmaprobe.data.states import States as States

@@ -116,6 +116,9 @@ class RunOptions(Options):
         min_length=1,
     )
     limit: int | None = option(None, "At most this many items from each data set.", ge=1)
+    column: Repeatable[str] = option(
+        [], "Read your file's column THEIRS as OURS, as in text=Sentence.", resume="content", metavar="OURS=THEIRS"
+    )
     device: Literal["auto", "cpu", "cuda", "mps"] = option("auto", "Where models run.", resume="ignore")
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = option(
         "auto", "auto is bfloat16 on a GPU that has it.", resume="content"

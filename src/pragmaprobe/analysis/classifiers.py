@@ -60,6 +60,8 @@ class Classifier:
 
 def classifier(probe: Any) -> Classifier:
     """Check a classifier, given as an object or as text such as `sklearn.svm.LinearSVC(C=0.1)`."""
+    if isinstance(probe, Classifier):
+        return probe
     estimator = from_text(probe) if isinstance(probe, str) else probe
     if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__") or not is_classifier(estimator):
         raise PragmaprobeError(

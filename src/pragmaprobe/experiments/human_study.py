@@ -17,11 +17,12 @@ class HumanStudySettings(RunOptions):
         None,
         "To export: an lnrs or layer-depth run, or a file of answers. --limit is 64 unless given.",
         resume="content",
+        names="data",
     )
     model: Repeatable[Name] = option([], "Rank only this model's answers. Default: all.", resume="content")
     raters: int = option(12, "The number of sheets.", resume="content", ge=1, le=1000)
     raters_per_question: int = option(3, "How many of them have each question.", resume="content", ge=1)
-    rankings: Repeatable[Path] = option([], "To import: a filled sheet, or a folder.", resume="content")
+    rankings: Repeatable[Path] = option([], "To import: a filled sheet, or a folder.", resume="content", names="data")
     skip_incomplete: bool = option(
         False, "Leave out and list the questions with a missing or repeated rank.", resume="content"
     )

@@ -11,7 +11,9 @@ from pragmaprobe.runs.commands import run_alone
 class LnrsSettings(AnswerSettings, ScoreSettings):
     """Let models answer freely, and have an audited judge score each answer against the gold."""
 
-    answers: Repeatable[Path] = option([], "A file or a run folder of answers made elsewhere.", resume="extend")
+    answers: Repeatable[Path] = option(
+        [], "A file or a run folder of answers made elsewhere.", resume="extend", names="data"
+    )
 
     def stated(self) -> set[str]:
         """A command that names no model may mean those of its files, or of the run."""

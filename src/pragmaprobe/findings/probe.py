@@ -16,7 +16,7 @@ from pragmaprobe.sentences import at_layers, listed
 def probe_sentences(tables: Tables, design: Design) -> Iterator[str]:
     """It rests on the whole curve and on the last layer. The best layer would be chosen by the folds that score it."""
     names = short_names(tables["probes"]["model"])
-    shown = where(headlines(tables["probes"]), probe="linear", split=strictest(design))
+    shown = where(headlines(tables["probes"]), probe=tables["probes"]["probe"].iloc[0], split=strictest(design))
     for (model, prompt_format), own in shown.groupby(["model", "prompt_format"], sort=False):
         name = f"{names[model]} ({prompt_format})"
         if "defined" in own and own["defined"].eq(False).all():
@@ -37,7 +37,8 @@ def _one_factor(tables: Tables, rows: pd.DataFrame, name: str) -> Iterator[str]:
     if not last.get("defined", True):
         score = "it is undefined, as every sentence has the same state"
     task = f"{key['factor']} on unseen {key['split']}s"
-    yield f"In {name}, a linear probe reads {task} {found}; at the last layer {score}."
+    probe = "a linear probe" if key["probe"] == "linear" else f"the probe {key['probe']}"
+    yield f"In {name}, {probe} reads {task} {found}; at the last layer {score}."
     clauses, curves = [], {"the probe": rows}
     for baseline, label in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
         if len(lead := rows_of(tables, "advantages", baseline=baseline, **key).dropna()):

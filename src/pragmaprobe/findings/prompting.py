@@ -4,8 +4,8 @@ import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.evaluation.refusals import refusal_sentences
-from pragmaprobe.findings.cut_off import cut_off_sentences
 from pragmaprobe.evaluation.theories import CONTROLS, INVENTED_SHORT, THEORIES
+from pragmaprobe.findings.cut_off import cut_off_sentences
 from pragmaprobe.reports.views import labelled, lowest_seed
 from pragmaprobe.sentences import listed
 

@@ -6,13 +6,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, rows_of, short_names
+from pragmaprobe.data.tidy import Tables, ends, rows_of, short_names
 from pragmaprobe.plots.palettes import GREY, model_colours
 from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources
 from pragmaprobe.reports.style import finish, house_style, panels
-from pragmaprobe.data.tidy import ends
 from pragmaprobe.reports.views import interval, percent
 
 _MEASURES = {"rs": "Relative score (1 is the gold's)", "entailment": "Probability that the answer entails the gold"}

@@ -6,14 +6,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, short_names
+from pragmaprobe.data.tidy import Tables, ends, short_names
 from pragmaprobe.plots.drawing import level, title
 from pragmaprobe.plots.palettes import GREY, model_colours
 from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import headed, settings_line
 from pragmaprobe.reports.style import finish, house_style, wrapped_panels
-from pragmaprobe.data.tidy import ends
 from pragmaprobe.reports.views import interval, intervals
 
 _LIMITS = (

@@ -8,12 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pragmaprobe.data.tidy import arm_names, where
+from pragmaprobe.data.tidy import arm_names, ends, where
 from pragmaprobe.plots.drawing import curve, level, title
 from pragmaprobe.plots.palettes import GREY, LEVEL_COLOURS, colours
 from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.style import finish, panels, wrapped_panels
-from pragmaprobe.data.tidy import ends
 
 _PALE = "#aaaaaa"
 _ROLES = {**colours(("form", "intent")), "shuffled": _PALE}

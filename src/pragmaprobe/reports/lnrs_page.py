@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pragmaprobe.data.tidy import Tables, short_names
+from pragmaprobe.data.tidy import Tables, ends, short_names
 from pragmaprobe.plots.drawing import title
 from pragmaprobe.plots.palettes import GREY, model_colours
 from pragmaprobe.reports.audit_page import audit_marks, audit_section
@@ -12,7 +12,6 @@ from pragmaprobe.reports.judged_exhibits import browser, caveats, score_tables, 
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources
 from pragmaprobe.reports.style import finish, house_style, panels
-from pragmaprobe.data.tidy import ends
 
 _PANELS: Mapping[str, list[tuple[str, list[str], float]]] = {
     "lnrs": [("RS", ends("rs"), 1), ("LNRS", ["lnrs", "low", "high"], 0.5)],

@@ -20,6 +20,7 @@ _LIMITS = (
     "a lead over the bag of words rules out single words.",
     "Where every sentence has the same state, as at layer 0 in a chat, a probe can only guess, and scores chance.",
 )
+_PROBES = {"linear": "Linear", "mass_mean": "Mass-mean"}
 _METHOD = (
     "The linear probe is a logistic regression with an untuned L2 penalty, and the mass-mean probe picks the nearest "
     "centroid. Both standardise on their training rows. Code length follows Voita and Titov (2020), and selectivity "
@@ -42,14 +43,16 @@ def probe_page(tables: Tables, finding: str, notes: Sequence[str], record: Mappi
 
 
 def _exhibits(tables: Tables, suffix: str) -> list[Exhibit]:
+    main = tables["probes"]["probe"].iloc[0]
     exhibits = [
         Exhibit(
             "Accuracy, balanced over the cells, with 95% intervals for each layer. Every split holds out whole groups. "
-            "A probe trained on one level of another factor is tested on the rest. The baselines use the linear probe.",
+            "A probe trained on one level of another factor is tested on the rest. "
+            f"The baselines use the {main} probe.",
             figures.accuracy(tables),
             f"accuracy{suffix}",
         ),
-        Exhibit("Accuracy (%) at the last layer.", _last_layer(tables)),
+        Exhibit("Accuracy (%) at the last layer.", _last_layer(tables, main)),
     ]
     if "cues" in tables:
         caption = (
@@ -70,12 +73,11 @@ def _exhibits(tables: Tables, suffix: str) -> list[Exhibit]:
     return exhibits
 
 
-def _last_layer(tables: Tables) -> pd.DataFrame:
-    columns = {
-        "Linear": where(tables["probes"], probe="linear"),
-        "Mass-mean": where(tables["probes"], probe="mass_mean"),
-        "Untrained model": rows_of(tables, "baseline_probes", probe="linear", baseline="untrained"),
-        "Bag of words": rows_of(tables, "baseline_probes", probe="linear", baseline="bag of words"),
+def _last_layer(tables: Tables, main: str) -> pd.DataFrame:
+    probes = tables["probes"].groupby("probe", sort=False)
+    columns = {_PROBES.get(str(probe), probe): rows for probe, rows in probes} | {
+        "Untrained model": rows_of(tables, "baseline_probes", probe=main, baseline="untrained"),
+        "Bag of words": rows_of(tables, "baseline_probes", probe=main, baseline="bag of words"),
     }
     keys = last_layer(columns["Linear"])
     shown = {

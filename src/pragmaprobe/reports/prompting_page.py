@@ -5,14 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, rows_of, where
+from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, ends, rows_of, where
 from pragmaprobe.plots.palettes import model_colours
 from pragmaprobe.reports import prompting_figures as figures
 from pragmaprobe.reports.answer_exhibits import by_dataset, level_exhibit
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources, headed, token_notes
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.data.tidy import ends
 from pragmaprobe.reports.views import interval, intervals, labelled, percent, verdict_columns
 
 _FAMILIES = {

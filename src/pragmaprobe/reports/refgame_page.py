@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, short_names, where
+from pragmaprobe.data.tidy import Tables, ends, short_names, where
 from pragmaprobe.plots.drawing import title
 from pragmaprobe.plots.palettes import GREY, LEVEL_COLOURS, colours
 from pragmaprobe.reports import depth_figures
@@ -16,7 +16,6 @@ from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.refgame_gallery import rounds_exhibit
 from pragmaprobe.reports.sources import headed, model_line, settings_line, spelled_out
 from pragmaprobe.reports.style import finish, house_style, panels
-from pragmaprobe.data.tidy import ends
 from pragmaprobe.reports.views import interval, intervals, verdict_columns
 
 SHOWN_PAIRS = 8

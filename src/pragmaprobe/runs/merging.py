@@ -23,7 +23,7 @@ from pragmaprobe.runs.study import Study
 from pragmaprobe.storage import digest, replacing
 from pragmaprobe.tuning.arm import same_training
 
-_COPIED = ("parts/*.json", "replies/*", "weights/*", "logs/*")
+_COPIED = ("parts/*.json", "parts/inputs/*", "replies/*", "weights/*", "logs/*")
 _REMADE = ("outputs", "exported", "texts_hidden", "commands")
 _GROWING = ("environments", "methods", "seeds", "prompt_formats", "layers", "given_in_memory", "tuned_twice")
 _FIRST_WINS = ("sources", "tau", "length_tokenizer", "judged")
@@ -73,7 +73,7 @@ def merge_runs(study: Study[Any, Any], paths: Sequence[Path], out: Path) -> Resu
 def _resumed(study: Study[Any, Any], command: Stated, record: Mapping[str, Any], out: Path) -> Iterator[Run[Any, Any]]:
     """The joined run has its own choice of texts, and the machine that merges may have no GPU."""
     options = {name: value for name, value in command.items() if name not in ("hide_texts", "device", "device_map")}
-    with study.loaded({"out": out}, Filed(options, reachable(record["sources"]))) as run, study.opened(run):
+    with study.loaded({"out": out}, Filed(options, reachable(record["sources"], out))) as run, study.opened(run):
         yield run
 
 
@@ -131,5 +131,5 @@ def _copy(path: Path, folder: RunFolder) -> None:
                 )
         for file in (file for pattern in _COPIED for file in path.glob(pattern)):
             if not (copy := folder.path / file.relative_to(path)).exists():
-                copy.parent.mkdir(exist_ok=True)
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 (shutil.copytree if file.is_dir() else shutil.copy)(file, copy)

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from pragmaprobe.data.columns import column_pairs
+from pragmaprobe.data.sources import COPY_SUFFIX, source_names
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.options import Rule, RunOptions, as_list
@@ -31,7 +33,9 @@ def gather(
     options = {"out": f"runs/{study}", **filed.options, **given}
     sources: dict[str, ModelSource] = {}
     for name in filter(rules.__contains__, options):
-        options[name] = _named(options[name], rules[name], filed.sources, sources)
+        options[name] = _named(name, options[name], rules[name], filed.sources, sources)
+    if "column" in options:
+        options["column"] = column_pairs(options["column"])
 
     def checked(values: Mapping[str, Any]) -> S:
         try:
@@ -57,7 +61,7 @@ def matched(settings: RunOptions, record: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _named(value: Any, rule: Rule, places: Mapping[str, str], sources: dict[str, ModelSource]) -> Any:
+def _named(option: str, value: Any, rule: Rule, places: Mapping[str, str], sources: dict[str, ModelSource]) -> Any:
     """Turn an option's value into names, and note what each stands for. `places` are a settings file's sources."""
     if rule.names in _LOADED:
         labelled = list(value.items() if isinstance(value, Mapping) else map(_labelled, as_list(value)))
@@ -66,8 +70,14 @@ def _named(value: Any, rule: Rule, places: Mapping[str, str], sources: dict[str,
             if source != label and sources.setdefault(label, source) != source:
                 raise PragmaprobeError(f"Two of the models are named {label!r}; give each its own label, or a dict.")
         return [label for label, _ in labelled]
+    if rule.names == "data":
+        value = source_names(option, value)
     for name in as_list(value) if rule.names else ():
-        if isinstance(name, str) and name in places:
+        if not isinstance(name, str) or name not in places:
+            continue
+        if places[name].endswith(COPY_SUFFIX):
+            source_names(option, places[name])
+        else:
             relocate(name, places[name])
     return value
 

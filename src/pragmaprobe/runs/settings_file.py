@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from pragmaprobe.data.limits import read_text
+from pragmaprobe.data.sources import COPY_SUFFIX, held, save_copy
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.sources import is_adapter, split_base
 from pragmaprobe.options import Rule, RunOptions, as_list
+from pragmaprobe.processes import on_first
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.publishing import CODE
+from pragmaprobe.storage import digest
 
 FILE = "settings.toml"
+COPIES = "parts/inputs/"
+"""Holds the data that was given in memory."""
 Stated = dict[str, Any]
 
 
@@ -37,15 +42,18 @@ def read_settings(path: Path) -> list[Filed]:
         sources, commands = dict(content.pop("sources", {})), [dict(each) for each in content.pop("command", [{}])]
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise PragmaprobeError(f"Cannot read {path} as TOML settings ({first_line(error)}).") from error
+    places = reachable(sources, path.expanduser().parent)
     return [
-        Filed({name.replace("-", "_"): value for name, value in (content | own).items()}, reachable(sources), path)
+        Filed({name.replace("-", "_"): value for name, value in (content | own).items()}, places, path)
         for own in commands
     ]
 
 
-def reachable(sources: Mapping[str, Any]) -> dict[str, str]:
-    """On another machine a path may lead nowhere, and the name itself is then tried."""
-    places = {name: str(source) for name, source in sources.items()}
+def reachable(sources: Mapping[str, Any], folder: Path) -> dict[str, str]:
+    """On another machine a path may lead nowhere, and the name itself is then tried. Copies move with `folder`."""
+    places = {
+        name: str(folder / source if str(source).startswith(COPIES) else source) for name, source in sources.items()
+    }
     return {name: place for name, place in places.items() if not Path(place).is_absolute() or _exists(place)}
 
 
@@ -54,7 +62,12 @@ def note_command(folder: RunFolder, settings: RunOptions, sources: Mapping[str, 
     record, rules = folder.record, settings.rules()
     places, in_memory = dict(record.get("sources", {})), set(record.get("given_in_memory", ()))
     for option, rule in rules.items():
-        for name in filter(None, as_list(getattr(settings, option))) if rule.names not in (None, "file") else ():
+        given = as_list(getattr(settings, option)) if rule.names not in (None, "file") else []
+        for name in map(str, filter(None, given)):
+            if rule.names == "data" and held(name) is not None:
+                places[name] = f"{COPIES}{digest(name)[:16]}{COPY_SUFFIX}"
+                on_first(save_copy)(name, folder.path / places[name])
+                continue
             source = sources.get(name, name)
             if not isinstance(source, str | Path):
                 in_memory.add(name)

@@ -8,7 +8,9 @@ from typing import Any, Generic, TypeVar, cast
 
 import joblib
 
+from pragmaprobe.data.columns import renaming
 from pragmaprobe.data.questions import QuestionSet
+from pragmaprobe.data.sources import holding
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
@@ -72,11 +74,13 @@ class Study(Generic[S, T]):
     @contextmanager
     def loaded(self, options: Mapping[str, Any], filed: Filed) -> Iterator[Run[S, T]]:
         """One command with its input checked, and its folder not yet open."""
-        with across_processes(str(options.get("device") or filed.options.get("device", "auto"))), relocating():
+        device = str(options.get("device") or filed.options.get("device", "auto"))
+        with across_processes(device), relocating(), holding():
             settings, sources = gather(self.settings, self.name, options, filed)
             out = settings.out.expanduser()
             run: Run[S, T] = Run(settings, RunFolder(out, earlier_record(out)), sources)
-            run.inputs = self.load(run) if self.load else cast(T, None)
+            with renaming(settings.column):
+                run.inputs = self.load(run) if self.load else cast(T, None)
             yield run
 
     @contextmanager

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from pragmaprobe.analysis.classifiers import Classifier
 from pragmaprobe.analysis.design import Design, Factor
-from pragmaprobe.analysis.probes import KINDS, Kind
+from pragmaprobe.analysis.probes import KINDS
 from pragmaprobe.analysis.probing import (
     Fitted,
     Hits,
+    Refitted,
     Task,
     accuracy,
     accuracy_change,
     code_length,
-    fit_all,
+    cross_validate,
     online_folds,
 )
 from pragmaprobe.analysis.resampling import ratio
@@ -29,7 +31,7 @@ _DIRECT_ACTS = [
     *(("declarative", intent) for intent in ("assertive", "assertion", "statement")),
 ]
 _CONTROL, _ONLINE, _CUES = "control labels", "online code", "cues"
-Probes = Mapping[Kind, Mapping[tuple[str, str], Fitted]]
+Probes = Mapping[str, Mapping[tuple[str, str], Fitted | Refitted]]
 
 
 def direct_acts(design: Design, direct: str | None) -> np.ndarray | None:
@@ -62,12 +64,15 @@ def split_notes(design: Design, direct: np.ndarray | None) -> Iterator[str]:
         yield f"Cue dominance trains on the cells {cells}, as the direct acts."
 
 
-def measure(activations: Activations, direct: np.ndarray | None) -> Tables:
-    design, fitted = activations.design, {}
-    for kind in KINDS:
-        own = tasks(design, activations.seed, direct)
-        found = fit_all(kind, activations.values, list(own.values()), design.cells, scale=activations.scale)
-        fitted[kind] = dict(zip(own, found, strict=True))
+def measure(activations: Activations, direct: np.ndarray | None, own: Classifier | None = None) -> Tables:
+    """The first probe in the tables is the one that the finding rests on: the user's `own`, or else the linear one."""
+    design, seed, fitted = activations.design, activations.seed, {}
+    wanted = tasks(design, seed, direct)
+    for probe in (own, *KINDS) if own else KINDS:
+        found = cross_validate(
+            probe, activations.values, list(wanted.values()), design.cells, scale=activations.scale, seed=seed
+        )
+        fitted[probe.name if isinstance(probe, Classifier) else probe] = dict(zip(wanted, found, strict=True))
     pieces = [piece for factor in design.factors for piece in _factor(activations, factor, fitted)]
     return stacked([*pieces, *(() if direct is None else _cues(activations, fitted))])
 
@@ -92,7 +97,7 @@ def unpacked_hits(rows: pd.DataFrame) -> Hits:
 
 def _factor(activations: Activations, factor: Factor, fitted: Probes) -> Iterator[Piece]:
     design, resamples, chance = activations.design, activations.resamples, 1 / len(factor.levels)
-    for kind in KINDS:
+    for kind in fitted:
         for split in splits(design, factor, activations.seed):
             hits = fitted[kind][factor.name, split].hits(activations.values)
             score = accuracy(hits, resamples)
@@ -100,7 +105,7 @@ def _factor(activations: Activations, factor: Factor, fitted: Probes) -> Iterato
             columns = score_columns(score, "accuracy")
             sides = {"above_chance": score.band_low > chance, "below_chance": score.band_high < chance}
             yield "probes", activations.by_layer(keys, **columns, chance=chance, **sides, defined=activations.defined)
-            if kind == "linear" and split == strictest(design):
+            if kind == next(iter(fitted)) and split == strictest(design):
                 # Kept so that a model can be paired with a baseline that is measured later.
                 digits = hits.T.astype(np.uint8) + ord("0")
                 yield "hits", activations.by_layer(keys, hits=[row.tobytes().decode() for row in digits])
@@ -121,6 +126,6 @@ def _factor(activations: Activations, factor: Factor, fitted: Probes) -> Iterato
 
 def _cues(activations: Activations, fitted: Probes) -> Iterator[Piece]:
     second = activations.design.factors[1]
-    for kind in KINDS:
+    for kind in fitted:
         score = accuracy(fitted[kind][second.name, _CUES].hits(activations.values), activations.resamples)
         yield "cues", activations.by_layer({"probe": kind, "factor": second.name}, **score_columns(score, "share"))

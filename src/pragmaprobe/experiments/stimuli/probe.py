@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.analysis.classifiers import classifier
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.analysis.probing import accuracy_change
 from pragmaprobe.analysis.resampling import resample
@@ -40,6 +41,7 @@ def probe_from_states(
     *,
     factors: Sequence[str] = (),
     untrained: StatesLike | None = None,
+    probe: Any = None,
     direct: str | None = None,
     seed: int = 0,
     out: Path | str | None = None,
@@ -47,14 +49,16 @@ def probe_from_states(
     """Probe states from any tool: one array, or a dict of them by model.
 
     `labels` has a row for each item, a column for each factor, and optionally `group`, `task`, `frame` and `text`.
+    `probe` is a scikit-learn classifier, on which the finding then rests.
     """
     data = given(states, labels, factors, seed, untrained=untrained)
     acts = direct_acts(data.design, direct)
+    own = None if probe is None else classifier(probe)
     tables = data.tables(
-        lambda activations, _: measure(activations, acts), lambda _, activations: measure(activations, acts)
+        lambda activations, _: measure(activations, acts, own), lambda _, activations: measure(activations, acts, own)
     )
     found = _analysis(tables, data.design, [*data.notes(baselines=True), *split_notes(data.design, acts)])
-    return publish_states("probe", found, lambda: digest([data.content_hash(), direct]), out)
+    return publish_states("probe", found, lambda: digest([data.content_hash(), direct, own and own.text]), out)
 
 
 def _analysis(tables: Tables, design: Design, notes: Sequence[str]) -> Analysis:
@@ -82,8 +86,8 @@ def _load(run: StimulusRun) -> Inputs:
 def _measure(run: StimulusRun) -> list[Job]:
     direct = direct_acts(run.inputs.materials.design, run.settings.direct)
     return [
-        *model_jobs(run, lambda activations, _: measure(activations, direct), paired=False),
-        *baseline_jobs(run, lambda _, activations: measure(activations, direct), every_format=True),
+        *model_jobs(run, lambda activations, _: measure(activations, direct, run.settings.probe), paired=False),
+        *baseline_jobs(run, lambda _, activations: measure(activations, direct, run.settings.probe), every_format=True),
     ]
 
 

@@ -189,8 +189,11 @@ class Game:
     def listen(self, advance: Advance, name: str) -> None:
         speakers = parts_of(self.run.parts(), "speaker")
         keys = [part["key"] | {"stage": "heard", "listener": name} for part in speakers]
-        new = [(key, part["said"]) for key, part in zip(keys, speakers, strict=True) if not self.run.has_part(key)]
-        for (key, said), heard in zip(new, self._hear(name, [said for _, said in new], advance), strict=True):
+        # All are heard together again, as in an unbroken run, since other batches would round otherwise.
+        speeches = [part["said"] for part in speakers]
+        for key, said, heard in zip(keys, speeches, self._hear(name, speeches, advance), strict=True):
+            if self.run.has_part(key):
+                continue
             cut = {kind: [self.listeners[name].cuts(each["caption"]) for each in own] for kind, own in said.items()}
             self.run.save_part(key, {"scores": {kind: own.tolist() for kind, own in heard.items()}, "cut": cut})
 
