@@ -5,7 +5,7 @@ Items are paired by position. `groups` marks those that depend on each other, su
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -187,7 +187,7 @@ def probe_accuracy(
 
     `probe` is `linear`, `mass_mean`, or a scikit-learn classifier or pipeline, which stays unfitted.
     """
-    chosen = cast(Kind, probe) if isinstance(probe, str) and probe in KINDS else classifier(probe)
+    chosen = probe if isinstance(probe, str) and probe in KINDS else classifier(probe)
     values, layers, design = _labelled_states(states, labels, groups, factors)
     split, own = _split(design, split, seed)
     read = [factor for factor in design.factors if split in splits.splits(design, factor, seed)]

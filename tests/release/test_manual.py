@@ -99,7 +99,7 @@ def examples_of(path):
 
 @pytest.mark.parametrize("page", [name for name, path in PAGES.items() if examples_of(path)])
 def test_a_pages_examples_run(page, enter):
-    examples, names = examples_of(PAGES[page]), {}
+    examples, names = examples_of(PAGES[page]), {"__name__": "manual"}
     enter(" ".join(text for _, text in examples))
     with serving(lambda request: "7 5\n[Answer] 1") as server:
         for kind, text in examples:

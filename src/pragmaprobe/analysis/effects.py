@@ -8,7 +8,8 @@ from jaxtyping import Bool, Float, Int
 from scipy import stats
 
 from pragmaprobe.analysis.design import Design, Factor
-from pragmaprobe.analysis.intervals import LEVEL, Estimate, mean_interval
+from pragmaprobe.analysis.intervals import Estimate, mean_interval, reaches
+from pragmaprobe.analysis.jackknife import jackknife
 from pragmaprobe.analysis.probes import fit_probe
 from pragmaprobe.analysis.spaces import Layer
 
@@ -54,14 +55,23 @@ def mean_of(values: ByPair) -> Estimate:
 
 
 def share_of(parts: ByPair, wholes: ByPair) -> Estimate:
-    """The ratio of the means, with Fieller's interval; none if the whole may be 0. No pair is divided by its own."""
+    """The ratio of the means, with Fieller's interval; none if the whole may be 0. No pair is divided by its own.
+
+    Like a mean's interval, it reaches further on the side of a long tail.
+    """
     part, whole = parts.mean(), wholes.mean()
-    noise = np.cov(parts, wholes) / len(parts) * stats.t.ppf((1 + LEVEL) / 2, len(parts) - 1) ** 2
-    square, cross = whole**2 - noise[1, 1], part * whole - noise[0, 1]
-    if square <= 0:
-        return Estimate(part / whole, np.nan, np.nan)
-    half = np.sqrt(max(cross**2 - square * (part**2 - noise[0, 0]), 0))
-    return Estimate(part / whole, (cross - half) / square, (cross + half) / square)
+    covariance = np.cov(parts, wholes) / len(parts)
+
+    def end(errors: float, side: int) -> float:
+        noise = covariance * errors**2
+        square, cross = whole**2 - noise[1, 1], part * whole - noise[0, 1]
+        if square <= 0:
+            return np.nan
+        return (cross + side * np.sqrt(max(cross**2 - square * (part**2 - noise[0, 0]), 0))) / square
+
+    below, above = reaches(jackknife(linearised(parts, wholes), np.arange(len(parts))))
+    low, high = end(below, -1), end(above, 1)
+    return Estimate(part / whole, *((low, high) if np.isfinite([low, high]).all() else (np.nan, np.nan)))
 
 
 def linearised(parts: ByPair, wholes: ByPair) -> ByPair:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from pragmaprobe.data.states import States
 from pragmaprobe.data.stimuli import Stimulus, StimulusSet
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 
-Column = Sequence[Any] | np.ndarray | pd.Series | Any
+Column: TypeAlias = Sequence[Any] | np.ndarray | pd.Series | Any
 """One entry for each item."""
 Activations = States | np.ndarray | Any
 """`States`, or anything that NumPy reads as [item, layer, width] or [item, width]."""

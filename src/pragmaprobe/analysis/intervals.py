@@ -48,7 +48,7 @@ def mean_interval(
     spread = jackknife(values, clusters)
     if spread.count < 2 or np.isnan(spread.mean):
         return Estimate(spread.mean, np.nan, np.nan)
-    below, above = _reaches(spread)
+    below, above = reaches(spread)
     low, high = spread.mean - below * spread.error, spread.mean + above * spread.error
     if np.isfinite(bounds).all():
         missed = 1 - (1 - _UPPER) ** (1 / spread.effective_count)
@@ -129,7 +129,7 @@ def holm(p_values: Sequence[float]) -> Float[np.ndarray, "test"]:
     return np.minimum(adjusted, 1)
 
 
-def _reaches(spread: Jackknife) -> tuple[float, float]:
+def reaches(spread: Jackknife) -> tuple[float, float]:
     """The standard errors below and above the mean: Student's, or Hall's (1992) for skewed data where that is more."""
     student = float(stats.t.ppf(_UPPER, spread.freedom))
     skew = abs(spread.skewness)

@@ -44,10 +44,10 @@ def capture(
     texts = tuple(checked_texts(texts, "texts"))
     loaded = load_model(model)
     known = range(loaded.depth + 1)
-    chosen = tuple(known if layers is None else listed(layers, "layers", "numbers"))
-    if not chosen or any(layer not in known for layer in chosen):
-        raise PragmaprobeError(f"{loaded.name} has layers 0 to {loaded.depth}; cannot read {list(chosen)}.")
-    chosen = tuple(map(int, chosen))
+    asked: list[Any] = list(known if layers is None else listed(layers, "layers", "numbers"))
+    if not asked or any(layer not in known for layer in asked):
+        raise PragmaprobeError(f"{loaded.name} has layers 0 to {loaded.depth}; cannot read {asked}.")
+    chosen = tuple(map(int, asked))
     prompter = Prompter(loaded, prompt_format, system, template_options)
     items = reading_items(prompter, texts, position)
     notify(loaded, *reading_notes(loaded, items))

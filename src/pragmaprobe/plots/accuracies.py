@@ -77,7 +77,8 @@ def probes(
     # Code lengths are those of the linear probe alone, and cues have a split of their own.
     kinds, splits = rows.get("probe", ["linear"]), rows.get("split", [None])
     split = one_of("split", split, sorted(splits, key=lambda name: (name != "frame", name != "group")))
-    kinds = [one_of("probe", kind, kinds) for kind in ([probe] if isinstance(probe, str) else probe or [None])]
+    asked = [probe] if isinstance(probe, str) else probe or ()
+    kinds = [one_of("probe", kind, kinds) for kind in asked] or [one_of("probe", None, kinds)]
     view = key_of(rows, "model", "prompt_format", "seed") | ({"split": split} if split else {})
     rows = where(rows, **view)
 

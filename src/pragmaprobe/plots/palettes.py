@@ -13,12 +13,12 @@ LEVEL_COLOURS = (*_COLOURS[2:], *_COLOURS[:2])
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def colours(labels: Iterable[str]) -> dict[str, str]:
+def colours(labels: Iterable[str], /) -> dict[str, str]:
     """Colour factors or arms, in their order."""
     return dict(zip(labels, _unending(_users_cycle() or _COLOURS), strict=False))
 
 
-def model_colours(models: Iterable[str]) -> dict[str, str]:
+def model_colours(models: Iterable[str], /) -> dict[str, str]:
     """Colour models. The first two colours are those of form and intent, so they come last."""
     return dict(zip(models, _unending(_users_cycle() or LEVEL_COLOURS), strict=False))
 

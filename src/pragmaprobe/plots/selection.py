@@ -30,7 +30,7 @@ def tables_of(result: Plottable, needed: str, studies: str) -> Tables:
     if needed not in tables or tables[needed].empty:
         held = ", ".join(name for name, table in tables.items() if len(table)) or "none"
         raise PragmaprobeError(f"This plot needs the table {needed!r} from {studies}. The tables here are: {held}.")
-    return tables
+    return dict(tables)
 
 
 def one_of(option: str, given: Any, choices: Iterable[Any]) -> Any:

@@ -145,7 +145,7 @@ def graft_figure(rows: pd.DataFrame, sweep: pd.DataFrame) -> Figure:
 def _role_curves(axis: Axes, rows: pd.DataFrame, columns: Sequence[str], scale: float = 1) -> None:
     for role in reversed(_LABELS):
         for _, own in where(rows, direction=role).groupby("shuffle"):
-            thin = {"linewidth": 0.8, "marker": ""} if role == "shuffled" and len(own) > 1 else {}
+            thin: dict[str, Any] = {"linewidth": 0.8, "marker": ""} if role == "shuffled" and len(own) > 1 else {}
             curve(
                 axis,
                 own,

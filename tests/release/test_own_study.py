@@ -1,0 +1,97 @@
+"""The study in docs/architecture.md, as a file outside the package."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from matplotlib.figure import Figure
+from scipy import stats
+
+import pragmaprobe as pp
+from tests import pages, planted, tiny
+
+MANUAL = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
+[SOURCE] = re.findall(r"(?ms)^```python\n(.*?)^```", MANUAL)
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.save(tmp_path / "one")
+    tiny.save(tmp_path / "other", initializer_range=0.3)
+    planted.sentences(4)[["text", "form", "intent", "group"]].to_csv("items.csv", index=False)
+    (path := tmp_path / "politeness.py").write_text(SOURCE)
+    return path
+
+
+def study_in(file, *edit):
+    file.write_text(SOURCE.replace(*edit) if edit else SOURCE)
+    return runpy.run_path(str(file))["study"]
+
+
+def test_it_is_short_and_runs_as_a_program_with_flags(file):
+    flags = ["--model", "one", "--stimuli", "items.csv", "--lead-in", "Yes:"]
+    done = subprocess.run([sys.executable, file, *flags], capture_output=True, text=True, check=True)
+    assert len(SOURCE.splitlines()) < 60
+    assert "runs/politeness/report.html" in done.stdout
+    assert 'lead_in = "Yes:"' in Path("runs/politeness/settings.toml").read_text()
+
+
+def test_its_numbers_are_those_of_a_plain_pass_and_reach_the_page(file):
+    items, model = pd.read_csv("items.csv"), pp.load_model("one", **tiny.EXACT)
+    result = study_in(file)(model, stimuli=items, lead_in="It is")
+
+    def logprob(lead_in, text):
+        start, ids = len(model.tokenizer(lead_in).input_ids), model.tokenizer(f"{lead_in} {text}").input_ids
+        logits = model.network(torch.tensor([ids], device=model.device)).logits[0].log_softmax(-1)
+        return sum(logits[place - 1, ids[place]].item() for place in range(start, len(ids)))
+
+    items["gain"] = [logprob("It is", text) - logprob("She said:", text) for text in items["text"]]
+    assert result.tables["gains"]["gain"].tolist() == pytest.approx(items["gain"].tolist(), abs=1e-3)
+    first = result.tables["means"].iloc[0]
+    by_group = items[items["intent"] == first["intent"]].groupby("group")["gain"].mean()
+    interval = stats.ttest_1samp(by_group, 0).confidence_interval()
+    assert (first["low"], first["high"]) == pytest.approx(interval, abs=1e-3)
+    assert f"{first['gain']:.4g}".lstrip("-") in pages.words(result.report.read_text())
+
+
+def test_a_dry_run_counts_the_work_and_writes_nothing(file):
+    result = study_in(file)("one", stimuli="items.csv", dry_run=True)
+    assert result.tables["workload"]["prompts"].item() == 16 and not Path("runs").exists()
+
+
+def test_a_later_command_does_only_the_new_work_and_so_does_a_merge(file, monkeypatch):
+    study, scored, score = study_in(file), [], pp.score
+    monkeypatch.setattr(pp, "score", lambda model, *a, **k: scored.append(model.name) or score(model, *a, **k))
+    for model, out in (("one", "a"), ("other", "b")):
+        study(model, stimuli="items.csv", out=out)
+    merged = pp.merge(["a", "b"], "merged", study=study)
+    resumed = study(["one", "other"], stimuli="items.csv", out="a")
+    assert scored == ["one", "other", "other"]
+    pd.testing.assert_frame_equal(merged.tables["means"], resumed.tables["means"])
+
+
+def test_another_option_or_measure_is_refused_and_another_analysis_is_not(file):
+    study_in(file)("one", stimuli="items.csv")
+    with pytest.raises(pp.PragmaprobeError, match="lead_in"):
+        study_in(file)("one", stimuli="items.csv", lead_in="No:")
+    with pytest.raises(pp.PragmaprobeError, match="a different run"):
+        study_in(file, "polite - plain", "plain - polite")("one", stimuli="items.csv")
+    assert "in all nats" in study_in(file, "in nats", "in all nats")("one", stimuli="items.csv").finding
+
+
+def test_a_page_shows_the_users_figures_under_their_captions(file):
+    names = runpy.run_path(str(file))
+
+    def page(tables):
+        (figure := Figure()).subplots().hist(tables["gains"]["gain"])
+        return {"All <gains>": figure}
+
+    study = pp.Study(name="own", settings=names["Settings"], load=names["load"], stages=[names["jobs"]], page=page)
+    result = study("one", stimuli="items.csv")
+    assert "All &lt;gains&gt;" in result.report.read_text() and Path("runs/own/figures/figure-1.pdf").is_file()

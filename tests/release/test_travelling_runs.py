@@ -1,0 +1,114 @@
+"""Runs that are made again from their settings file, or made apart and merged."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import pragmaprobe as pp
+from tests import pages, planted, tiny
+from tests.release.conftest import study_function
+from tests.release.test_every_study import STUDIES
+
+APART = {
+    "layer-depth": ("layers", ["2-3", "1-1"]),
+    "tuning-study": ("seed", [0, 1]),
+    "crossover": ("prompt_format", ["chat", "raw"]),
+    "probe": ("seed", [0, 1]),
+    "compare": ("seed", [0, 1]),
+    "evaluate": ("method", ["symbol", "sum"]),
+    "prompting": ("method", ["simple", "cot"]),
+    "lnrs": ("seed", [0, 1]),
+    "intervene": ("method", ["patch", "lens"]),
+    "refgame": ("objective", ["dpo", "sft"]),
+}
+
+
+def tables(folder):
+    return pages.files(folder, "tables/*")
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_the_settings_file_makes_the_run_again_from_another_folder(study, run, tmp_path, monkeypatch):
+    run(study, tmp_path / "first")
+    monkeypatch.chdir(tmp_path)
+    study_function(study)(config="first/settings.toml", out="again")
+    assert tables(tmp_path / "again") == tables(tmp_path / "first") != {}
+
+
+@pytest.mark.parametrize("study", APART)
+def test_runs_made_apart_merge_into_one_runs_tables(study, run, tmp_path):
+    option, values = APART[study]
+    whole = run(study, tmp_path / "whole", **{option: values})
+    for value in values:
+        run(study, tmp_path / str(value), **{option: value})
+    merged = pp.merge([tmp_path / str(value) for value in values], tmp_path / "merged")
+    assert tables(tmp_path / "merged") == tables(tmp_path / "whole") and merged.finding == whole.finding
+    assert merged.report.is_file()
+
+
+def test_merged_models_are_tested_against_each_other_under_their_labels(run, inputs, tmp_path):
+    models = dict(zip(["A", "B"], inputs["evaluate"]["model"], strict=True))
+    run("evaluate", tmp_path / "whole", model=models)
+    for label, model in models.items():
+        run("evaluate", tmp_path / label, model=f"{label}={model}")
+    merged = pp.merge([tmp_path / "A", tmp_path / "B"], tmp_path / "merged")
+    assert set(merged.tables["accuracy"]["model"]) == {"A", "B"}
+    pp.evaluate(config=tmp_path / "merged/settings.toml", out=tmp_path / "again")
+    assert tables(tmp_path / "merged") == tables(tmp_path / "whole") == tables(tmp_path / "again")
+
+
+def test_runs_that_do_not_belong_together_are_refused_and_leave_nothing(run, inputs, tmp_path):
+    one, other = inputs["evaluate"]["model"]
+    run("evaluate", tmp_path / "first", model=f"A={one}")
+    run("evaluate", tmp_path / "model", model=f"A={other}")
+    run("evaluate", tmp_path / "settings", model=f"B={other}", system="Yes.")
+    run("evaluate", tmp_path / "data", model=f"B={other}", limit=4)
+    run("probe", tmp_path / "study")
+    causes = {"model": "A", "settings": "system", "data": "limit", "study": "study|probe", "nothing": "no run.json"}
+    for name, cause in causes.items():
+        with pytest.raises(pp.PragmaprobeError, match=cause):
+            pp.merge([tmp_path / "first", tmp_path / name], tmp_path / "merged")
+    assert not list(tmp_path.glob("*merged*"))
+
+
+def test_a_dataframe_under_its_own_names_gives_the_files_numbers_and_travels_with_the_run(run, inputs, tmp_path):
+    expected = run("probe", tmp_path / "file").tables["probes"]
+    frame = pd.read_csv(inputs["probe"]["stimuli"], keep_default_na=False).rename(columns={"text": "Sentence"})
+    own = {"column": {"text": "Sentence"}}
+    pd.testing.assert_frame_equal(run("probe", tmp_path / "frame", stimuli=frame, **own).tables["probes"], expected)
+    with pytest.raises(pp.PragmaprobeError, match="a different run"):
+        run("probe", tmp_path / "frame", stimuli=frame.assign(Sentence=frame["Sentence"] + " No."), **own)
+    moved = Path(shutil.move(tmp_path / "frame", tmp_path / "moved"))
+    pp.probe(config=moved / "settings.toml", out=tmp_path / "again")
+    pp.merge([moved, tmp_path / "again"], tmp_path / "merged")
+    assert tables(tmp_path / "again") == tables(moved) == tables(tmp_path / "merged")
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_every_file_can_be_a_dataframe(study, run, inputs, tmp_path):
+    readers = {
+        ".csv": lambda path: pd.read_csv(path, keep_default_na=False),
+        ".jsonl": lambda path: pd.read_json(path, lines=True, dtype=False),
+    }
+    files = {name: path for name, path in inputs[study].items() if getattr(path, "suffix", "") in readers}
+    if not files:
+        pytest.skip("This study is run on no file.")
+    frames = {name: readers[path.suffix](path) for name, path in files.items()}
+    expected, found = run(study, tmp_path / "files").tables, run(study, tmp_path / "frames", **frames).tables
+    for name, table in expected.items():
+        pd.testing.assert_frame_equal(found[name].select_dtypes("number"), table.select_dtypes("number"), obj=name)
+
+
+@pytest.mark.parametrize("name", ["crossover", "probe", "compare"])
+def test_an_analysis_of_given_states_writes_a_run_folder(name, tmp_path):
+    labels = planted.sentences(4)
+    model = pp.load_model(tiny.save(tmp_path / "model"), **tiny.EXACT)
+    values = pp.capture(model, labels["text"].tolist(), prompt_format="raw").values
+    analyse, out = getattr(pp, f"{name}_from_states"), tmp_path / "run"
+    result = analyse({"base": values, "tuned": values**2}, labels, out=out)
+    again = pp.report(out)
+    assert again.finding == result.finding and again.tables.keys() == result.tables.keys()
+    with pytest.raises(pp.PragmaprobeError, match="a different run"):
+        analyse({"base": values, "tuned": values**3}, labels, out=out)
