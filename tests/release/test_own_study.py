@@ -81,7 +81,7 @@ def test_another_option_or_measure_is_refused_and_another_analysis_is_not(file):
     with pytest.raises(pp.PragmaprobeError, match="lead_in"):
         study_in(file)("one", stimuli="items.csv", lead_in="No:")
     with pytest.raises(pp.PragmaprobeError, match="a different run"):
-        study_in(file, "polite - plain", "plain - polite")("one", stimuli="items.csv")
+        study_in(file, "(polite, plain)", "(plain, polite)")("one", stimuli="items.csv")
     assert "in all nats" in study_in(file, "in nats", "in all nats")("one", stimuli="items.csv").finding
 
 
