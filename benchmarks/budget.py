@@ -12,9 +12,9 @@ from races.capture import TEMPLATED
 from races.timing import timed
 from speed import chosen_model, model_options, show
 
-from pragmaprobe.models import engine
-from pragmaprobe.models.capture import reading_item
-from pragmaprobe.models.forward import Tap
+from pragmaprobe.models.capture import capture_item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.models.prompts import Prompter
 
 BUDGETS = (256, 512, 1024, 2048)
@@ -23,17 +23,17 @@ BUDGETS = (256, 512, 1024, 2048)
 def main() -> None:
     options = model_options(__doc__).parse_args()
     model = chosen_model(options)
-    prompter, tap = Prompter(model, "chat"), Tap(tuple(range(model.depth + 1)))
-    items = [reading_item(prompter, text) for text in TEMPLATED]
+    prompter, capture_spec = Prompter(model, "chat"), CaptureSpec(tuple(range(model.depth + 1)))
+    items = [capture_item(prompter, text) for text in TEMPLATED]
     padded = replace(model, anatomy=replace(model.anatomy, tree_obstacle="it is being measured"))
-    runs = {f"tree, {size}": partial(engine.run, model, items, tap, budget=size) for size in BUDGETS}
-    runs["padded"] = partial(engine.run, padded, items, tap)
+    runs = {f"tree, {size}": partial(engine.run, model, items, capture_spec, budget=size) for size in BUDGETS}
+    runs["padded"] = partial(engine.run, padded, items, capture_spec)
     seconds = np.median([[timed(run)[0] for run in runs.values()] for _ in range(options.repeats)], axis=0)
     show("Path", *runs)
     show("Seconds", *(f"{each:.1f}" for each in seconds))
     if model.device.type == "cpu":
         with torch.profiler.profile() as profile:
-            whole, _ = timed(partial(engine.run, model, items, tap))
+            whole, _ = timed(partial(engine.run, model, items, capture_spec))
         events = sorted(profile.key_averages(), key=lambda event: -event.self_cpu_time_total)[:6]
         print(", ".join(f"{event.key} {event.self_cpu_time_total / 1e6 / whole:.0%}" for event in events))
 

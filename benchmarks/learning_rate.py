@@ -20,7 +20,7 @@ from pragmaprobe.tuning.arms import Scope
 from pragmaprobe.tuning.layers import LayerRange
 from pragmaprobe.tuning.preferences import preferences
 from pragmaprobe.tuning.recipe import Recipe
-from pragmaprobe.tuning.trainer import Lesson
+from pragmaprobe.tuning.trainer import TrainingJob
 from pragmaprobe.tuning.training import train
 
 QUESTIONS = 1000
@@ -51,7 +51,7 @@ def main() -> None:
     print("learning_rate,end_token,base_accuracy,accuracy,difference,low,high", flush=True)
     for rate in arguments.rates:
         recipe = Recipe(learning_rate=rate, schedule=arguments.schedule)
-        arm = train(base, Scope(LayerRange(9, 30)), Lesson(pairs, reference, recipe=recipe)).model
+        arm = train(base, Scope(LayerRange(9, 30)), TrainingJob(pairs, reference, recipe=recipe)).model
         for end_token, new in graded(arm, prompter, dev, cache=False).items():
             old = before[end_token]
             gain = proportion_difference((new.correct - old.correct).to_numpy(), old.cluster.to_numpy())

@@ -21,11 +21,11 @@ from races.timing import cache_in, timed
 from speed import show
 
 import pragmaprobe as pp
-from pragmaprobe.models.batching import plan
+from pragmaprobe.models.engine.batching import plan
+from pragmaprobe.models.engine.tree import grow
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.question_prompts import question_branches
 from pragmaprobe.models.scoring import as_items
-from pragmaprobe.models.tree import grow
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Steps = Iterator[tuple[str, Callable[[], object]]]

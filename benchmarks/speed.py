@@ -14,7 +14,7 @@ from races.timing import HEADER, matmul_peak, rows
 
 import pragmaprobe as pp
 from pragmaprobe.models.devices import pick_device, pick_dtype
-from pragmaprobe.models.random_twin import random_twin
+from pragmaprobe.models.random_init import random_init
 
 RACES = {"templated": "capture", "raw": "capture"} | {
     name: name for name in ("scoring", "sweep", "generation", "probes", "rerun", "patching")
@@ -35,7 +35,7 @@ def chosen_model(options: argparse.Namespace) -> pp.Model:
     datasets.disable_progress_bars()
     device = pick_device("auto")
     if options.random:
-        model = random_twin(pp.load_model(options.model, device="meta"), device, pick_dtype(options.dtype, device), 0)
+        model = random_init(pp.load_model(options.model, device="meta"), device, pick_dtype(options.dtype, device), 0)
     else:
         model = pp.load_model(options.model, dtype=options.dtype)
     pp.score(model, ["Warm up."], [["Yes."]], cache=False)

@@ -18,7 +18,7 @@ from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.tuning.arms import Scope, tunable
 from pragmaprobe.tuning.layers import LayerRange
 from pragmaprobe.tuning.recipe import Recipe
-from pragmaprobe.tuning.trainer import Lesson
+from pragmaprobe.tuning.trainer import TrainingJob
 from pragmaprobe.tuning.training import train
 from tests import tiny, tiny_types
 
@@ -220,7 +220,7 @@ class Trial:
         questions = [Branches(self.ids(text), tuple(self.options)) for text in LONG[:2]]
         reference = score_branches(model, questions, cache=False).logprobs
         recipe = Recipe(learning_rate=1e-3, warmup=0, max_grad_norm=1e6)
-        tuned = train(model, scope, Lesson(questions, reference, "dpo", recipe))
+        tuned = train(model, scope, TrainingJob(questions, reference, "dpo", recipe))
         _same(tuned.curve[0].loss, np.log(2))
         with _by_transformers():
             plain = copy.deepcopy(self.network)

@@ -10,7 +10,7 @@ import torch
 
 import pragmaprobe as pp
 from pragmaprobe.interventions.heads import bridged
-from pragmaprobe.models.capture import reading_item
+from pragmaprobe.models.capture import capture_item
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.tuning.arms import fork
 from races.timing import Race, forward_flops, sharing, tuned_peer
@@ -59,7 +59,7 @@ def raw(model: pp.Model) -> Iterator[Race]:
 
 def _race(model: pp.Model, work: str, texts: list[str], form: Any, readers: dict[str, tuple[float, Read]]) -> Race:
     prompter = Prompter(model, form)
-    items = [reading_item(prompter, text) for text in texts]
+    items = [capture_item(prompter, text) for text in texts]
     peers = [
         tuned_peer(name, target, partial(_loop, model, read, form), texts, SIZES, sharing(items))
         for name, (target, read) in readers.items()

@@ -6,8 +6,8 @@ import torch
 
 import pragmaprobe as pp
 from pragmaprobe.evaluation.theories import load_method
+from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.tree import count_nodes
 from races.timing import Race, costs, tuned_peer
 
 PROMPTS, TOKENS = 32, 16

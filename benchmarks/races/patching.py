@@ -11,8 +11,8 @@ from pragmaprobe.data.pairs import Pair, pairs_of
 from pragmaprobe.interventions.examples import Examples
 from pragmaprobe.interventions.heads import bridged
 from pragmaprobe.interventions.patching import Site, difference, sites
+from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.walk import Walk
 from races.timing import Peer, Race, largest_gap
 
 
@@ -25,14 +25,14 @@ def prepared(model: pp.Model, pair: Pair) -> tuple[Examples, list[Site]]:
 
 def ours(model: pp.Model, pair: Pair) -> np.ndarray:
     examples, places = prepared(model, pair)
-    walk, found = Walk(model, examples.items), []
+    layerwise, found = LayerwisePass(model, examples.items), []
     for layer in range(1, model.depth + 1):
         items = [
-            replace(twins[0], edits=(difference(walk, layer, site, twins, into=0),))
+            replace(twins[0], edits=(difference(layerwise, layer, site, twins, into=0),))
             for site in places
             for twins in zip(*examples.items_by_prompt, strict=True)
         ]
-        found.append(walk.finish(items).logprobs)
+        found.append(layerwise.finish(items).logprobs)
     return np.array(found)
 
 

@@ -12,16 +12,16 @@ from transformers import PrinterCallback
 from trl import DPOConfig, DPOTrainer
 
 import pragmaprobe as pp
+from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.prompts import Branches, Prompter
 from pragmaprobe.models.scoring import as_items
-from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.tuning.arms import Scope
 from pragmaprobe.tuning.layers import LayerRange, default_ranges
 from pragmaprobe.tuning.passes import batches
 from pragmaprobe.tuning.preferences import preferences
 from pragmaprobe.tuning.recipe import Recipe
 from pragmaprobe.tuning.reference import reference
-from pragmaprobe.tuning.trainer import Lesson
+from pragmaprobe.tuning.trainer import TrainingJob
 from pragmaprobe.tuning.training import train
 from races.timing import Peer, Race, costs, largest_gap
 
@@ -39,8 +39,8 @@ def sweep(model: pp.Model, count: int = QUESTIONS) -> Iterator[Race]:
     def ours() -> list[list[float]]:
         scopes = list(map(Scope, ranges))
         scored = reference(model, questions, scopes)
-        lesson = Lesson(questions, scored.logprobs, recipe=RECIPE, frozen=scored.frozen)
-        return [[step.loss for step in train(model, scope, lesson).curve] for scope in scopes]
+        job = TrainingJob(questions, scored.logprobs, recipe=RECIPE, frozen=scored.frozen)
+        return [[step.loss for step in train(model, scope, job).curve] for scope in scopes]
 
     # A tuned block costs a forward pass and two more backward. The frozen head costs one more.
     cost, tuned = costs(model), sum(each.last - each.first + 1 for each in ranges)

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models.layouts import Item
-from pragmaprobe.models.products import uses_onednn
-from pragmaprobe.models.tree import count_nodes
+from pragmaprobe.models.engine.layouts import Item
+from pragmaprobe.models.engine.onednn import uses_onednn
+from pragmaprobe.models.engine.tree import count_nodes
 
 T = TypeVar("T")
 HEADER = ("Work", "Against", "Ours (s)", "Theirs (s)", "Ratio", "Same kernels", "Target", "Ceiling", "Of peak", "Gap")

@@ -16,7 +16,7 @@ from pragmaprobe.analysis.intervals import (
 )
 from pragmaprobe.analysis.judge_rule import LEAST_GAP, LEAST_WINS, audit_outcome
 from pragmaprobe.analysis.lnrs import length_factor, relative_score
-from pragmaprobe.interventions.effects.tests import claims
+from pragmaprobe.interventions.effects.tests import effect_tests
 
 DESIGNS = {
     "equal groups": [2] * 48,
@@ -94,7 +94,7 @@ def edit_run(kind: str, seed: int) -> Outcome:
         effects = noise(kind, (tests, SHUFFLES + 2, pairs), generator)
         effects += between * noise(kind, (tests, SHUFFLES + 2, 1), generator)
         effects[0, 0] += planted
-        return claims([({}, own) for own in effects])
+        return effect_tests([({}, own) for own in effects])
 
     wholes, alone = 0.5 + generator.exponential(size=pairs), claimed(0)
     parts = 0.4 * wholes + 0.3 * noise(kind, pairs, generator)

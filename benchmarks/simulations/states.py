@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import hadamard
 
-from pragmaprobe.analysis.crossing import advantage, claim, describe, survives
+from pragmaprobe.analysis.crossing import advantage, describe, find_crossover, survives
 from pragmaprobe.analysis.design import Design, crossed
 from pragmaprobe.analysis.geometry import Geometry, coordinates, geometry
 from pragmaprobe.analysis.permutation import null, permuted_cells
@@ -100,15 +100,17 @@ def crossover_run(kind: str, seed: int) -> Outcome:
         return geometry(values, project(values), space, resamples)
 
     planted, twin, none, equal = map(measured, ("planted", "planted", "none", "equal"))
-    found = claim(planted.gap, range(LAYERS))
+    found = find_crossover(planted.gap, range(LAYERS))
     outcome["finds: a planted crossover"] = found is not None
     outcome["covers: the crossover's layer"] = found.low <= PLANTED <= found.high if found else np.nan
     seen = describe(planted.lead("relative"), range(LAYERS))
     low, high = (LAYERS if end is None else end for end in (seen.low, seen.high))
     outcome["covers: the descriptive layer"] = low <= PLANTED <= high if resamples.units else np.nan
-    outcome["false: a crossover with no effect"] = claim(none.gap, range(LAYERS)) is not None
-    outcome["false: a crossover of equal effects"] = claim(equal.gap, range(LAYERS)) is not None
-    outcome["false: a crossover of equal effects, PCA"] = claim(measured("equal", "pca").gap, range(LAYERS)) is not None
+    outcome["false: a crossover with no effect"] = find_crossover(none.gap, range(LAYERS)) is not None
+    outcome["false: a crossover of equal effects"] = find_crossover(equal.gap, range(LAYERS)) is not None
+    outcome["false: a crossover of equal effects, PCA"] = (
+        find_crossover(measured("equal", "pca").gap, range(LAYERS)) is not None
+    )
     outcome["fires: the descriptive rule on noise"] = describe(none.lead("relative"), range(LAYERS)).layer is not None
 
     leading = (planted.gap.interval(simultaneous=True)[0] > 0) & (

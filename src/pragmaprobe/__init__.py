@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from pragmaprobe.interventions.patching import patch as patch
     from pragmaprobe.interventions.steering import steer as steer
     from pragmaprobe.models.capture import capture as capture
-    from pragmaprobe.models.generation import generate as generate
+    from pragmaprobe.models.generation.local import generate as generate
     from pragmaprobe.models.launch import across_processes as across_processes
     from pragmaprobe.models.loading import load_model as load_model
     from pragmaprobe.models.model import Model as Model
@@ -90,7 +90,7 @@ _HOMES = {
     "evaluate": "experiments.answers.evaluate",
     "fit_direction": "interventions.directions",
     "fit_eraser": "interventions.erasure",
-    "generate": "models.generation",
+    "generate": "models.generation.local",
     "graft": "interventions.grafting",
     "human_study": "experiments.answers.human_study",
     "intervene": "experiments.edits.intervene",

@@ -15,37 +15,37 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int
     size: int
     gather: Callable[[Any], list[Any]]
     """Takes this process's value, waits for the others', and returns them all by rank."""
 
 
-ALONE = Team(0, 1, lambda value: [value])
-_TEAM = ContextVar[Team | None]("team", default=None)
+ALONE = ProcessGroup(0, 1, lambda value: [value])
+_GROUP = ContextVar[ProcessGroup | None]("process_group", default=None)
 
 
-def team() -> Team:
-    return _TEAM.get() or ALONE
+def process_group() -> ProcessGroup:
+    return _GROUP.get() or ALONE
 
 
 def has_joined() -> bool:
-    return _TEAM.get() is not None
+    return _GROUP.get() is not None
 
 
 @contextmanager
-def joined(new: Team) -> Iterator[None]:
-    token = _TEAM.set(new)
+def joined(new: ProcessGroup) -> Iterator[None]:
+    token = _GROUP.set(new)
     try:
         yield
     finally:
-        _TEAM.reset(token)
+        _GROUP.reset(token)
 
 
 def shared_out(function: Callable[[S], T], work: Sequence[S]) -> Iterator[T]:
     """Map `function` over the work, with the processes taking turns. Each gets all the results, in order."""
-    whole = team()
+    whole = process_group()
     for start in range(0, len(work), whole.size):
         turn = work[start : start + whole.size]
         yield from whole.gather(function(turn[whole.rank]) if whole.rank < len(turn) else None)[: len(turn)]
@@ -56,7 +56,7 @@ def on_first(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if (whole := team()).size == 1:
+        if (whole := process_group()).size == 1:
             return function(*args, **kwargs)
         outcome: tuple[Any, Exception | None] = (None, None)
         if whole.rank == 0:

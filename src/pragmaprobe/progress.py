@@ -8,7 +8,7 @@ from types import TracebackType
 import rich.progress
 from rich.console import Console
 
-from pragmaprobe.processes import team
+from pragmaprobe.processes import process_group
 
 Advance = Callable[[float], None]
 """Told what share of a stage is done, from 0 to 1."""
@@ -22,7 +22,7 @@ def ignore(share: float) -> None:
 
 
 def say(message: str) -> None:
-    if team().rank == 0:
+    if process_group().rank == 0:
         Console(stderr=True).print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -55,7 +55,7 @@ class Progress:
 
     def show(self, name: str, work_done: float) -> None:
         now, done = time.monotonic(), work_done / self._work
-        if team().rank or done <= 0 or now - self._start < SECONDS_BEFORE_BAR:
+        if process_group().rank or done <= 0 or now - self._start < SECONDS_BEFORE_BAR:
             return
         left = timedelta(seconds=round((now - self._start) * max(1 - done, 0) / done))
         line = f"{done:4.0%}, about {left} left: {name}"

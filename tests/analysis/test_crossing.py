@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pragmaprobe.analysis.crossing import Claim, claim, describe
+from pragmaprobe.analysis.crossing import Crossover, describe, find_crossover
 from pragmaprobe.analysis.resampling import Curve
 
 
@@ -13,20 +13,20 @@ def curve(*values):
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
-        ((np.nan, -9, -1, 1, 9), Claim(3, 2, 4, None)),
-        ((-9, 9, 9, -9), Claim(1, 1, 1, 3)),
-        ((-9, 9, -9, 9), Claim(3, 3, 3, None)),
+        ((np.nan, -9, -1, 1, 9), Crossover(3, 2, 4, None)),
+        ((-9, 9, 9, -9), Crossover(1, 1, 1, 3)),
+        ((-9, 9, -9, 9), Crossover(3, 3, 3, None)),
         ((-1, -1, 9, 9), None),
         ((-9, -9, 1, 1), None),
         ((9, 9, -9, -9), None),
     ],
 )
 def test_a_claim_needs_the_band_below_zero_and_later_above_it(values, expected):
-    assert claim(curve(*values), range(len(values))) == expected
+    assert find_crossover(curve(*values), range(len(values))) == expected
 
 
 def test_layers_keep_their_numbers_where_only_some_were_captured():
-    assert claim(curve(-9, 1, 9), [4, 8, 12]) == Claim(8, 5, 12, None)
+    assert find_crossover(curve(-9, 1, 9), [4, 8, 12]) == Crossover(8, 5, 12, None)
     assert describe(curve(-9, 9, 9), [4, 8, 12]).layer == 8
 
 

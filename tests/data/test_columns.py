@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 import pragmaprobe as pp
-from pragmaprobe.data.answer_files import read_answer_rows
-from pragmaprobe.data.caption_files import read_captions
-from pragmaprobe.data.columns import renaming
+from pragmaprobe.data.readers.answer_files import read_answer_rows
+from pragmaprobe.data.readers.caption_files import read_captions
+from pragmaprobe.data.readers.columns import renaming
 
 OURS = pd.DataFrame({"text": ["Cold.", "Shut it."], "form": ["a", "b"], "intent": ["c", "d"], "group": ["x", "x"]})
 THEIRS = OURS.rename(columns={"text": "Target Sentence", "form": "a=b", "group": "Set"})

@@ -17,7 +17,7 @@ READER = """
 import json, resource, sys
 from pathlib import Path
 import pragmaprobe as pp
-from pragmaprobe.data.caption_files import read_captions
+from pragmaprobe.data.readers.caption_files import read_captions
 from pragmaprobe.data.images import CaptionedImage
 
 resource.setrlimit(resource.RLIMIT_AS, (2**30,) * 2)

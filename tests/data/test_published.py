@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import pragmaprobe as pp
-from pragmaprobe.data import direct, ludwig, pragmega, pub, social_iqa, switchboard
 from pragmaprobe.data.catalogue import load_human_accuracy, load_listings
+from pragmaprobe.data.datasets import direct, ludwig, pragmega, pub, social_iqa, switchboard
 
 ROW = {"context": "Ana waved.", "question": "Why?", "answerA": "to greet", "answerB": "to nap", "answerC": "to eat"}
 

@@ -10,11 +10,12 @@ import pytest
 from PIL import Image
 
 import pragmaprobe as pp
-from pragmaprobe.data import limits, sources
-from pragmaprobe.data.answer_files import read_answer_rows
+from pragmaprobe.data import sources
 from pragmaprobe.data.catalogue import load_human_accuracy, load_listings
 from pragmaprobe.data.image_catalogue import ImageFolders, load_images
 from pragmaprobe.data.licences import is_closed
+from pragmaprobe.data.readers import limits
+from pragmaprobe.data.readers.answer_files import read_answer_rows
 from pragmaprobe.storage import relocate, relocating
 
 STIMULI = """id,text,form,intent,context,group

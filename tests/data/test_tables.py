@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from openpyxl.styles import Font
 
 import pragmaprobe as pp
-from pragmaprobe.data.answer_files import read_answer_rows
-from pragmaprobe.data.caption_files import read_captions
-from pragmaprobe.data.delimited import read_grid
-from pragmaprobe.data.limits import read_text
-from pragmaprobe.data.number_formats import shown
+from pragmaprobe.data.readers.answer_files import read_answer_rows
+from pragmaprobe.data.readers.caption_files import read_captions
+from pragmaprobe.data.readers.delimited import read_grid
+from pragmaprobe.data.readers.limits import read_text
+from pragmaprobe.data.readers.number_formats import shown
 
 HEADER = "text,form,intent\n"
 TABS = HEADER.replace(",", "\t")

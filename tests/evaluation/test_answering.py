@@ -11,16 +11,16 @@ from pragmaprobe.data.catalogue import load_listings
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
 from pragmaprobe.evaluation.answering import (
     INSTRUCTION,
-    Ballot,
-    ballot,
+    ScoringRequest,
     first_line,
     listed_prompt,
     read_replies,
+    scoring_request,
     unlisted_prompt,
 )
 from pragmaprobe.evaluation.few_shot import draw_examples
+from pragmaprobe.models.generation.replies import Reply
 from pragmaprobe.models.prompts import Branches, Prompter
-from pragmaprobe.models.replies import Reply
 from pragmaprobe.models.scoring import score_branches
 from tests import tiny
 
@@ -28,28 +28,32 @@ QUESTION = Question("q", "What does he mean?", ("Yes.", "Shut the window.", "No.
 
 
 def counted(model, rule, listings, prompt_format="raw"):
-    votes = ballot(rule, Prompter(model, prompt_format), listings)
+    votes = scoring_request(rule, Prompter(model, prompt_format), listings)
     return votes.count(score_branches(model, votes.branches).logprobs)
 
 
 def test_the_sum_prefers_one_token_and_the_mean_prefers_four():
     listing = Listing.rotated(Question("q", "Why?", ("short", "long"), 1), 0)
     branches = [Branches((0,), ((1,), (1, 2, 3, 4)))]
-    choices = {rule: Ballot(rule, [listing], branches).count([[-1, -2]])["answers"] for rule in ("sum", "per_token")}
+    choices = {
+        rule: ScoringRequest(rule, [listing], branches).count([[-1, -2]])["answers"] for rule in ("sum", "per_token")
+    }
     assert [choices[rule].loc[0, ["choice", "correct"]].tolist() for rule in choices] == [[1, 0], [2, 1]]
 
 
 @pytest.mark.parametrize("rule", ["symbol", "sum", "per_token"])
 def test_a_tie_is_counted_and_favours_no_option(rule):
     listings = [Listing.rotated(Question(str(item), "Why?", ("a", "b", "c"), item % 3), 0) for item in range(300)]
-    answers = Ballot(rule, listings, [Branches((0,), ((1,), (2,), (3,)))] * 300).count([[-1, -1, -2]] * 300)["answers"]
+    answers = ScoringRequest(rule, listings, [Branches((0,), ((1,), (2,), (3,)))] * 300).count([[-1, -1, -2]] * 300)[
+        "answers"
+    ]
     assert answers["correct"].tolist() == [0.5, 0.5, 0] * 100 and answers["tied"].all()
     assert set(answers["choice"]) == {1, 2} and 0.4 < (answers["choice"] == 1).mean() < 0.6
 
 
 def test_equal_means_tie_though_their_sums_were_rounded():
     sums = np.cumsum(np.full(7, -5.991465, dtype=np.float32))[[0, 6]].tolist()
-    votes = Ballot(
+    votes = ScoringRequest(
         "per_token", [Listing.rotated(Question("q", "Why?", ("a", "b"), 0), 0)], [Branches((0,), ((1,), (2,) * 7))]
     )
     assert sums[0] != sums[1] / 7 and votes.count([sums])["answers"]["correct"].tolist() == [0.5]

@@ -13,9 +13,9 @@ from pragmaprobe.evaluation.audit import audit_answers
 from pragmaprobe.evaluation.judges import TOO_LONG, entailment_verdicts, expected_verdicts, written_verdicts
 from pragmaprobe.evaluation.rubrics import Comparison, Rubric, load_rubric, parse_scores
 from pragmaprobe.models.entailment import find_entailer
-from pragmaprobe.models.generation import LocalRespondent
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import ReplyStore, Sampling
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.replies import ReplyStore, Sampling
 from pragmaprobe.progress import ignore
 from tests import tiny
 

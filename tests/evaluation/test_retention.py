@@ -5,7 +5,7 @@ import pytest
 from lm_eval.models.huggingface import HFLM
 
 import pragmaprobe as pp
-from pragmaprobe.data.benchmarks import local_benchmark
+from pragmaprobe.data.datasets.benchmarks import local_benchmark
 from pragmaprobe.evaluation.retention import SHOTS, load_benchmark, retained
 from tests import tiny
 

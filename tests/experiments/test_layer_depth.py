@@ -36,9 +36,9 @@ def trained(monkeypatch):
     """The arms that were really tuned."""
     seen, real = [], tuning.train
 
-    def counting(base, scope, lesson, *rest):
-        seen.append((scope.layers_name, lesson.seed))
-        return real(base, scope, lesson, *rest)
+    def counting(base, scope, job, *rest):
+        seen.append((scope.layers_name, job.seed))
+        return real(base, scope, job, *rest)
 
     monkeypatch.setattr(tuning, "train", counting)
     return seen
@@ -136,9 +136,7 @@ def test_a_second_training_that_goes_elsewhere_is_refused(options, tmp_path, mon
     options, real = options | {"layers": "3", "max_new_tokens": 2, "out": tmp_path}, tuning.train
     pp.layer_depth(**options)
     pp.layer_depth(**options, free_answers=True)
-    monkeypatch.setattr(
-        tuning, "train", lambda base, scope, lesson, *rest: real(base, scope, replace(lesson, seed=9), *rest)
-    )
+    monkeypatch.setattr(tuning, "train", lambda base, scope, job, *rest: real(base, scope, replace(job, seed=9), *rest))
     with pytest.raises(pp.PragmaprobeError, match="would mix two models"):
         pp.layer_depth(**options, keep_weights=True)
     assert not (tmp_path / "weights").exists()

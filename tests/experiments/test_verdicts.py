@@ -12,7 +12,7 @@ from pragmaprobe.analysis.verdicts import with_verdicts
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.data.pairs import KINDS
 from pragmaprobe.evaluation.arm_contrasts import context_tests
-from pragmaprobe.interventions.effects.tests import claims
+from pragmaprobe.interventions.effects.tests import effect_tests
 from tests import pages, planted, tiny
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -103,4 +103,4 @@ def test_using_the_context_is_more_pairs_both_right_than_both_wrong(right, wrong
 def test_an_edit_gets_a_verdict_only_with_enough_shuffles(shuffles, effect, verdict):
     effects = np.random.default_rng(0).normal(size=(shuffles + 2, 12))
     effects[0] += effect
-    assert with_verdicts(claims([({}, effects)]), shuffles)["verdict"].tolist() == [verdict]
+    assert with_verdicts(effect_tests([({}, effects)]), shuffles)["verdict"].tolist() == [verdict]

@@ -9,12 +9,12 @@ import torch
 
 import pragmaprobe as pp
 from pragmaprobe.interventions.costs import Costs
-from pragmaprobe.models import engine
-from pragmaprobe.models.edits import Edit
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.edits import Edit
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layerwise import LayerwisePass
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.walk import Walk
 from tests import mechanism, tiny
 
 # The first is a prefix of the second, whose tokens there must not be edited.
@@ -122,7 +122,7 @@ def test_no_edit_survives_an_exception_and_a_direct_call_is_refused(pairs):
     with pytest.raises(pp.PragmaprobeError, match="direct call"), pp.steer(model, direction, layer=1, strength=9):
         model.network(torch.tensor([[5, 6]], device=model.device))
     with model.blocks[2].register_forward_hook(lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
-        Walk(model, [Item((5, 6), (7,))]).finish([Item((5, 6), (7,), edits=(Edit(2),))])
+        LayerwisePass(model, [Item((5, 6), (7,))]).finish([Item((5, 6), (7,), edits=(Edit(2),))])
     assert hooks(model) == before and pp.score(model, PROMPTS, [OPTIONS] * 3, cache=False) == plain
 
 
@@ -212,18 +212,18 @@ def test_finishing_from_a_layer_equals_the_whole_edited_pass(family):
         for start, stop, rows in ((-1, None, ()), (-3, -1, (2,)), (None, None, ()))
     ]
     items = [replace(item, edits=(edit,)) for edit in edits for item in plain]
-    found = Walk(model, plain).finish(items, Tap((3,)))
-    alone = [engine.run(model, [item], Tap((3,)), cache=False) for item in items[::3]]
+    found = LayerwisePass(model, plain).finish(items, CaptureSpec((3,)))
+    alone = [engine.run(model, [item], CaptureSpec((3,)), cache=False) for item in items[::3]]
     tiny.assert_close(found.logprobs[::3], [each.logprobs[0] for each in alone])
     tiny.assert_close(found.states[::3], [each.states[0] for each in alone])
 
 
 def test_the_blocks_below_an_edit_run_once_for_a_whole_sweep():
     model, item, calls = tiny.model(), Item((5, 6, 7), (8,)), []
-    walk = Walk(model, [item])
+    layerwise = LayerwisePass(model, [item])
     for block in model.blocks:
         block.mlp.register_forward_hook(lambda *_, block=block: calls.append(list(model.blocks).index(block) + 1))
-    walk.finish([replace(item, edits=(Edit(layer, add=torch.ones(32)),)) for layer in (1, 2, 3)])
+    layerwise.finish([replace(item, edits=(Edit(layer, add=torch.ones(32)),)) for layer in (1, 2, 3)])
     assert calls == [1, 2, 3, 2, 3, 3]
 
 

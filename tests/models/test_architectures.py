@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import pragmaprobe as pp
-from pragmaprobe.models import forward
+from pragmaprobe.models.engine import forward
 from pragmaprobe.models.model import Model
 from tests import tiny, tiny_types
 from tests.architectures import LONG, OPTIONS, RAW, Outcome, outcomes

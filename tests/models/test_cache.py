@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models import engine
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layouts import Item
 from tests import tiny
 
 TEXTS = ["It is cold in here.", "Yes."]
@@ -23,7 +23,7 @@ def passes(monkeypatch):
 def test_a_run_killed_after_two_of_four_batches_computes_the_other_two(passes):
     model = tiny.model()
     items = [Item((first, 5, 6, 7), (8,), range(3, 4)) for first in range(10, 18)]
-    unbroken = engine.run(model, items, Tap((1, 3)), budget=8, cache=False)
+    unbroken = engine.run(model, items, CaptureSpec((1, 3)), budget=8, cache=False)
     assert len(passes) == 4
 
     def kill_half_way(share):
@@ -31,9 +31,9 @@ def test_a_run_killed_after_two_of_four_batches_computes_the_other_two(passes):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        engine.run(model, items, Tap((1, 3)), budget=8, advance=kill_half_way)
+        engine.run(model, items, CaptureSpec((1, 3)), budget=8, advance=kill_half_way)
     passes.clear()
-    resumed = engine.run(model, items, Tap((1, 3)), budget=8)
+    resumed = engine.run(model, items, CaptureSpec((1, 3)), budget=8)
     assert len(passes) == 2
     assert np.array_equal(resumed.states, unbroken.states) and np.array_equal(resumed.logprobs, unbroken.logprobs)
 

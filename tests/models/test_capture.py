@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models import hooks
+from pragmaprobe.models.engine import hooks
 from tests import tiny
 
 TEXTS = ["Yes.", "Could you pass the salt? It is cold", "Yes.", "Could you pass"]

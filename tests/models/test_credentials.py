@@ -2,8 +2,8 @@ import httpx2
 import pytest
 
 import pragmaprobe as pp
-from pragmaprobe.models.endpoints import Endpoint
-from pragmaprobe.models.replies import ReplyStore, Sampling
+from pragmaprobe.models.generation.endpoints import Endpoint
+from pragmaprobe.models.generation.replies import ReplyStore, Sampling
 from tests.server import completion, fault, serving
 
 KEY = "made-up/key-0123456789"

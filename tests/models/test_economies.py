@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models import engine, tiles
-from pragmaprobe.models.batching import tree_obstacle
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.layouts import Item, padded_layout
+from pragmaprobe.models.engine import engine, tiles
+from pragmaprobe.models.engine.batching import tree_obstacle
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layouts import Item, padded_layout
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.tuning.arms import Scope, fork, trainable
@@ -18,7 +18,7 @@ from pragmaprobe.tuning.layers import LayerRange
 from pragmaprobe.tuning.preferences import preferences
 from pragmaprobe.tuning.recipe import Recipe
 from pragmaprobe.tuning.reference import reference
-from pragmaprobe.tuning.trainer import Lesson
+from pragmaprobe.tuning.trainer import TrainingJob
 from pragmaprobe.tuning.training import train
 from tests import tiny
 from tests.models.test_engine import assert_plain
@@ -67,11 +67,11 @@ def test_tiles_pass_the_gradient_of_padded_rows(tiled_calls):
 
 
 @pytest.fixture(scope="module")
-def lesson():
+def job():
     base = tiny.model(max_position_embeddings=1024)
     questions = preferences(Prompter(base, "chat"), pp.load_questions("scenarios").sample(8), 1024).questions
     recipe = Recipe(batch_size=4, epochs=2, learning_rate=1e-2)
-    return base, Lesson(questions, score_branches(base, questions, cache=False).logprobs, recipe=recipe)
+    return base, TrainingJob(questions, score_branches(base, questions, cache=False).logprobs, recipe=recipe)
 
 
 def losses(tuned):
@@ -79,8 +79,8 @@ def losses(tuned):
 
 
 @pytest.mark.parametrize("lora", [0, 2])
-def test_kept_states_spare_the_frozen_blocks_and_change_no_step(lesson, lora):
-    base, plain = lesson
+def test_kept_states_spare_the_frozen_blocks_and_change_no_step(job, lora):
+    base, plain = job
     scope, passes = Scope(LayerRange(3, 3), lora), []
     expected = losses(train(base, scope, plain))
     curves = []
@@ -113,11 +113,11 @@ def with_little_memory(model, tokens):
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])
 def test_out_of_memory_the_batch_shrinks_and_the_job_goes_on(family):
-    model, items, tap = tiny.model(family), bushy_items(), Tap((1, 3))
+    model, items, capture_spec = tiny.model(family), bushy_items(), CaptureSpec((1, 3))
     items[::2] = [replace(item, read=range(0)) for item in items[::2]]
-    whole = engine.run(model, items, tap, cache=False)
+    whole = engine.run(model, items, capture_spec, cache=False)
     refused = with_little_memory(model, 30)
-    shrunk = engine.run(model, items, tap)
+    shrunk = engine.run(model, items, capture_spec)
     tiny.assert_close(shrunk.logprobs, whole.logprobs)
     tiny.assert_close(shrunk.states, whole.states)
     assert 0 < len(refused) < 6
@@ -132,8 +132,8 @@ def test_out_of_memory_generation_goes_on_and_one_text_that_does_not_fit_is_an_e
         pp.capture(model, ["It is cold. " * 20])
 
 
-def test_out_of_memory_training_goes_on_with_the_same_steps(lesson):
-    base, plain = lesson
+def test_out_of_memory_training_goes_on_with_the_same_steps(job):
+    base, plain = job
     scope, cramped = Scope(LayerRange(2, 3)), fork(base, None)
     refused = with_little_memory(cramped, max(len(q.prompt) + sum(map(len, q.options)) for q in plain.questions))
     tiny.assert_close(losses(train(cramped, scope, plain)), losses(train(base, scope, plain)))

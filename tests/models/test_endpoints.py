@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 import pragmaprobe as pp
-from pragmaprobe.models.endpoints import Endpoint
-from pragmaprobe.models.replies import Reply, ReplyStore, Sampling
+from pragmaprobe.models.generation.endpoints import Endpoint
+from pragmaprobe.models.generation.replies import Reply, ReplyStore, Sampling
 from pragmaprobe.models.thoughts import after_thinking
 from tests.server import DROP, VLLM_TOO_LONG, completion, fault, prompt_of, serving
 

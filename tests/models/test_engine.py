@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pragmaprobe as pp
-from pragmaprobe.models import engine
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
-from pragmaprobe.models.batching import plan, tree_obstacle
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.batching import plan, tree_obstacle
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layouts import Item
 from tests import tiny
 
-ALL_LAYERS = Tap((0, 1, 2, 3), final_norm=True)
+ALL_LAYERS = CaptureSpec((0, 1, 2, 3), final_norm=True)
 
 
 def branching_items(stem):
@@ -58,7 +58,7 @@ def test_the_tree_equals_a_plain_pass(family, attention):
 def test_a_long_common_prefix_is_reused_through_the_kv_cache(family):
     model, items = tiny.model(family), branching_items(stem=20)
     job = plan(model, items, budget=8)
-    assert job.trunk == 20 and len(job.batches) > 1
+    assert job.prefix_cache == 20 and len(job.batches) > 1
     assert_plain(model, items, budget=8)
     assert_plain(model, [replace(item, answer=()) for item in items[:-3]] + branching_items(20)[-1:], budget=8)
 

@@ -4,11 +4,11 @@ import torch
 from scipy import stats
 
 import pragmaprobe as pp
-from pragmaprobe.models import generation
-from pragmaprobe.models.decoding import Chooser
-from pragmaprobe.models.generation import LocalRespondent
+from pragmaprobe.models.generation import local
+from pragmaprobe.models.generation.decoding import Chooser
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import ReplyStore, Sampling
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.replies import ReplyStore, Sampling
 from tests import tiny
 
 THEORY = "He means that the soup is cold. What does the speaker mean? " * 2
@@ -78,8 +78,8 @@ def test_samples_follow_the_models_distribution_at_the_temperature():
 
 
 def test_the_shared_prefix_runs_once_across_batches(monkeypatch):
-    monkeypatch.setattr(generation, "CPU_ROWS", 2)
-    monkeypatch.setattr(generation, "GPU_ROWS", 2)
+    monkeypatch.setattr(local, "CPU_ROWS", 2)
+    monkeypatch.setattr(local, "GPU_ROWS", 2)
     model, fed = tiny.model(), []
     texts = [THEORY + text for text in TEXTS]
     pp.generate(model, texts[:1], max_new_tokens=1)
@@ -90,10 +90,10 @@ def test_the_shared_prefix_runs_once_across_batches(monkeypatch):
 
 
 def test_a_resumed_job_runs_only_the_batches_that_are_left(monkeypatch, tmp_path):
-    monkeypatch.setattr(generation, "CPU_ROWS", 2)
-    monkeypatch.setattr(generation, "GPU_ROWS", 2)
+    monkeypatch.setattr(local, "CPU_ROWS", 2)
+    monkeypatch.setattr(local, "GPU_ROWS", 2)
     model, sampling, batches = tiny.model(), Sampling(8, temperature=1.0), []
-    speaker, real = LocalRespondent(model, Prompter(model, "chat")), generation.decode_shared
+    speaker, real = LocalRespondent(model, Prompter(model, "chat")), local.decode_shared
     unbroken = speaker.replies(TEXTS, sampling, ReplyStore())
 
     def dying(model, prompts, *rest):
@@ -102,7 +102,7 @@ def test_a_resumed_job_runs_only_the_batches_that_are_left(monkeypatch, tmp_path
             raise KeyboardInterrupt
         return real(model, prompts, *rest)
 
-    monkeypatch.setattr(generation, "decode_shared", dying)
+    monkeypatch.setattr(local, "decode_shared", dying)
     with pytest.raises(KeyboardInterrupt):
         speaker.replies(TEXTS, sampling, ReplyStore(tmp_path))
     assert speaker.replies(TEXTS, sampling, ReplyStore(tmp_path)) == unbroken

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models import engine, head
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine, head
+from pragmaprobe.models.engine.layouts import Item
 from tests import tiny
 
 PROMPT = "It is cold."

@@ -12,9 +12,9 @@ from transformers.models.llama import modeling_llama
 import pragmaprobe as pp
 from pragmaprobe.interventions.origin import Origin
 from pragmaprobe.models.fingerprint import config_hash, weights_hash
-from pragmaprobe.models.generation import LocalRespondent
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import Reply, ReplyStore, Sampling
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.replies import Reply, ReplyStore, Sampling
 from pragmaprobe.runs.folder import open_run
 from pragmaprobe.runs.provenance import describe_model, reply_store
 from tests import tiny
@@ -59,7 +59,7 @@ def claim(folder, model, change=lambda facts: None):
     with open_run(folder) as run:
         facts = describe_model(model)
         change(facts)
-        run.claim_entry("models", "m", facts)
+        run.pin_entry("models", "m", facts)
         run.save_part({"model": "m"}, {})
 
 
@@ -138,7 +138,7 @@ def test_a_model_with_a_hook_can_finish_a_run_and_cannot_resume_it(tmp_path):
     hook = model.blocks[0].register_forward_hook(lambda module, args, output: None)
     with open_run(tmp_path) as run:
         for _ in range(2):
-            run.claim_entry("models", "m", describe_model(model))
+            run.pin_entry("models", "m", describe_model(model))
             run.save_part({"model": "m"}, {})
     for _ in range(2):
         with pytest.raises(pp.PragmaprobeError, match="hooks"):
@@ -186,9 +186,9 @@ def test_an_older_run_resumes_and_keeps_its_replies_from_a_model_with_the_same_w
     released_key = [[weights_hash(model), config_hash(model), model.dtype, [1]], *SAMPLING.key(ids)]
     ReplyStore(tmp_path / "replies").put(released_key, Reply("stored", False))
     with open_run(tmp_path) as run:
-        run.claim_entry("models", "m", describe_model(model))
+        run.pin_entry("models", "m", describe_model(model))
         assert reply(model, reply_store(run)) == "stored"
-        run.claim_entry("models", "edited", describe_model(edited))
+        run.pin_entry("models", "edited", describe_model(edited))
         assert reply(edited, reply_store(run)) != "stored"
 
 

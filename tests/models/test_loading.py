@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models.batching import plan
+from pragmaprobe.models.engine.batching import plan
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.scoring import as_items
 from tests import tiny
@@ -57,7 +57,7 @@ def test_a_real_model_at_a_named_revision_equals_a_plain_pass():
     questions = pp.load_questions("scenarios").questions[:4]
     prompts, options = [question.text for question in questions], [question.options for question in questions]
     branches = [Prompter(model, "chat").branches(*pair) for pair in zip(prompts, options, strict=True)]
-    assert plan(model, as_items(branches), budget=64).trunk > 20
+    assert plan(model, as_items(branches), budget=64).prefix_cache > 20
 
     states = pp.capture(model, prompts, final_norm=True).values
     for prompt, choices, state, scores in zip(prompts, options, states, pp.score(model, prompts, options), strict=True):

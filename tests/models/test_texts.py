@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import pragmaprobe as pp
 from pragmaprobe.data.questions import Listing, Question
-from pragmaprobe.evaluation.answering import RULES, ballot
+from pragmaprobe.evaluation.answering import RULES, scoring_request
 from pragmaprobe.experiments.stimuli.subjects import notes_of, subject
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.reports.sources import token_notes
@@ -66,7 +66,7 @@ def test_options_or_texts_that_become_the_same_are_refused(english):
     listing = Listing.rotated(Question("q", "why", ("是", "否"), 0), 0)
     for rule in RULES:
         with pytest.raises(pp.PragmaprobeError, match=r"options '.?是' and '.?否' are the same.*<unk>"):
-            ballot(rule, Prompter(english, "raw"), [listing])
+            scoring_request(rule, Prompter(english, "raw"), [listing])
     with pytest.raises(pp.PragmaprobeError, match=r"texts 'why 是' and 'why 否' are the same.*<unk>"):
         pp.capture(english, ["yes", "why 是", "why 否"], **RAW)
 
@@ -78,7 +78,7 @@ def test_other_unknown_characters_are_counted(english, capsys):
     said = capsys.readouterr().err
     assert all(f"{count} hold characters" in said for count in ("1 of 3 texts", "1 of 2 questions", "2 of 4 prompts"))
     listings = [Listing.rotated(Question(text, text, ("yes", "no"), 0), 0) for text in ("why", "是")]
-    answers = ballot("sum", Prompter(english, "raw"), listings).count([[-1, -2]] * 2)["answers"]
+    answers = scoring_request("sum", Prompter(english, "raw"), listings).count([[-1, -2]] * 2)["answers"]
     assert answers["unknown"].tolist() == [0, 1]
 
 

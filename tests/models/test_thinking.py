@@ -9,14 +9,14 @@ import pytest
 
 import pragmaprobe as pp
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
-from pragmaprobe.evaluation.answering import ballot, first_line, read_replies
+from pragmaprobe.evaluation.answering import first_line, read_replies, scoring_request
 from pragmaprobe.evaluation.choice_parser import parse_choice
 from pragmaprobe.evaluation.free_answers import answer_table
-from pragmaprobe.models import generation
-from pragmaprobe.models.generation import LocalRespondent
+from pragmaprobe.models.generation import local
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import Reply, ReplyStore, Sampling
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.question_prompts import answer_branches
-from pragmaprobe.models.replies import Reply, ReplyStore, Sampling
 from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.tuning.preferences import preferences
 from tests import tiny
@@ -70,8 +70,11 @@ def test_options_are_scored_and_trained_where_the_final_reply_begins(network, na
     model = model_with(network, name)
     prompter, decode = Prompter(model, "chat", None, options), model.tokenizer.decode
     published = Listing(QUESTION, 0, (0, 1), published="Why? ")
-    symbols = ballot("symbol", prompter, [LISTING, published]).branches
-    [texts], [trained] = ballot("sum", prompter, [LISTING]).branches, preferences(prompter, one_set(), 2048).questions
+    symbols = scoring_request("symbol", prompter, [LISTING, published]).branches
+    [texts], [trained] = (
+        scoring_request("sum", prompter, [LISTING]).branches,
+        preferences(prompter, one_set(), 2048).questions,
+    )
     assert all(decode(each.prompt).endswith(start) for each in (*symbols, texts, trained))
     assert [decode(each.options[0]) for each in (*symbols, texts)] == ["1", "1", "Yes."]
     assert pp.score(model, ["Why?"], [["Yes."]], template_options=options, cache=False)[0][0] == pytest.approx(
@@ -132,10 +135,10 @@ def test_only_the_final_reply_is_parsed_and_judged(network, monkeypatch, name, w
     whole, stop = model.tokenizer(written).input_ids, model.tokenizer.eos_token_id
 
     def reply_of(tokens):
-        def decode(model, prompts, limits, sampling, stops, trunk):
+        def decode(model, prompts, limits, sampling, stops, prefix_cache):
             return [tuple(tokens[: next((at + 1 for at, token in enumerate(tokens) if token in stops), None)])]
 
-        monkeypatch.setattr(generation, "decode_shared", decode)
+        monkeypatch.setattr(local, "decode_shared", decode)
         return LocalRespondent(model, Prompter(model, "chat")).replies(["Why?"], Sampling(), ReplyStore())
 
     finished, cut = reply_of([*whole, stop]), reply_of(whole[:-2])

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pragmaprobe.models.tree import count_nodes, grow, split_into_trees
+from pragmaprobe.models.engine.tree import count_nodes, grow, split_into_trees
 
 sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8).map(tuple), min_size=1, max_size=12)
 

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
+from pragmaprobe.data.datasets.scenes import COLOURS, SIZE, Scene, all_scenes, descriptions_of
 from pragmaprobe.data.images import CaptionedImage
-from pragmaprobe.data.scenes import COLOURS, SIZE, Scene, all_scenes, claims_of
 from pragmaprobe.data.tidy import where
 from pragmaprobe.progress import ignore
 from pragmaprobe.refgame.game import nearest_pools, random_pools
@@ -120,7 +120,7 @@ def test_reranking_keeps_the_sample_that_stands_out_and_not_the_likeliest():
     ],
 )
 def test_the_exact_listener_checks_a_caption_against_the_scene(caption, true):
-    assert SCENE.fits(claims_of(caption)) == true
+    assert SCENE.fits(descriptions_of(caption)) == true
 
 
 def test_a_scenes_captions_are_true_and_run_from_fitting_every_scene_to_fitting_one():

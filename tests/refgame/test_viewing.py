@@ -3,16 +3,16 @@ import pytest
 import torch
 
 import pragmaprobe as pp
+from pragmaprobe.models.generation.replies import Sampling
 from pragmaprobe.models.prompts import Branches
-from pragmaprobe.models.replies import Sampling
 from pragmaprobe.models.scoring import score_branches
-from pragmaprobe.models.viewing import Viewer, load_processor
+from pragmaprobe.models.vision.encoding import Viewer, load_processor
 from pragmaprobe.progress import ignore
 from pragmaprobe.refgame.likelihood_listener import LikelihoodListener
 from pragmaprobe.refgame.speaker import Speaker
 from pragmaprobe.tuning.arms import Scope, fork, trainable
 from pragmaprobe.tuning.recipe import Recipe
-from pragmaprobe.tuning.trainer import Lesson
+from pragmaprobe.tuning.trainer import TrainingJob
 from pragmaprobe.tuning.training import train
 from tests import tiny, tiny_vision
 from tests.tiny_vision import INSTRUCTION, plain_inputs, plain_logprob
@@ -44,7 +44,7 @@ def test_listening_captions_and_states_equal_plain_passes_on_pixels(model, image
     tiny.assert_close(heard, expected)
 
     speaker = Speaker(viewer.model, viewer.prompter, viewer.look(images))
-    assert {item.sight.encoded for item in speaker.seen} == {keep}
+    assert {item.image_input.encoded for item in speaker.seen} == {keep}
     for image, said, states in zip(images, speaker.captions(Sampling(6)), speaker.states(), strict=True):
         inputs = plain_inputs(viewer, image)
         written = model.network.generate(**inputs, max_new_tokens=6, do_sample=False, eos_token_id=[1, 3])
@@ -66,9 +66,9 @@ def test_each_image_draws_its_own_random_numbers_whatever_its_batch(model, image
 def test_a_step_has_the_loss_and_gradient_of_plain_passes_on_pixels(model, images, objective):
     viewer, scope = viewing(model), Scope(lora=2)
     options = tuple((*viewer.prompter.reply(caption), viewer.prompter.end_token) for caption in CAPTIONS[:2])
-    pairs = [Branches(item.prompt, options, item.sight) for item in viewer.look(images)]
+    pairs = [Branches(item.prompt, options, item.image_input) for item in viewer.look(images)]
     reference = score_branches(viewer.model, pairs).logprobs
-    [step] = train(viewer.model, scope, Lesson(pairs, reference, objective, Recipe())).curve
+    [step] = train(viewer.model, scope, TrainingJob(pairs, reference, objective, Recipe())).curve
 
     arm = fork(viewer.model, scope)
     plain = torch.stack(
@@ -95,7 +95,7 @@ def test_a_special_token_in_a_caption_is_text_and_in_an_instruction_is_refused(m
 
 def test_features_that_are_cut_short_in_the_cache_are_computed_again(model, images, cache_folder):
     [seen] = viewing(model).look(images[:1])
-    whole = seen.sight.load()
+    whole = seen.image_input.load()
     [file] = cache_folder.rglob("*.safetensors")
     file.write_bytes(file.read_bytes()[:-40])
-    np.testing.assert_equal(seen.sight.load(), whole)
+    np.testing.assert_equal(seen.image_input.load(), whole)

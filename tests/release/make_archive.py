@@ -24,7 +24,7 @@ import safetensors.torch
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models.replies import ReplyStore
+from pragmaprobe.models.generation.replies import ReplyStore
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.tuning.checkpoints import Checkpoint
 from tests import tiny, tiny_vision

@@ -14,7 +14,7 @@ from safetensors import safe_open
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
-from pragmaprobe.models.endpoints import Endpoint
+from pragmaprobe.models.generation.endpoints import Endpoint
 from pragmaprobe.tuning.checkpoints import Checkpoint
 from tests import pages, tiny
 

@@ -51,7 +51,7 @@ def test_text_that_looks_like_a_formula_stays_text_and_numbers_stay_numbers(tmp_
 def claimed(folder, key=None, **facts):
     """Open the run, claim the facts, and save a part."""
     with open_run(folder) as run:
-        run.claim(**facts)
+        run.pin(**facts)
         run.save_part(key or {"model": "m"}, {})
         return run.record
 
@@ -69,7 +69,7 @@ def test_a_folder_takes_new_settings_until_it_holds_a_result_and_keeps_its_repli
 
 def test_a_checkpoint_binds_the_settings_and_what_a_kill_left_of_one_is_removed(tmp_path):
     with open_run(tmp_path) as run:
-        run.claim(rate=1)
+        run.pin(rate=1)
         for name in ("last.safetensors", ".tmpG14WWC", ".last.safetensors.0123.partial"):
             run.write(f"checkpoints/{name}", b"weights")
     with pytest.raises(pp.PragmaprobeError, match="rate is 1 there"):
@@ -112,11 +112,11 @@ def test_an_option_that_an_older_run_lacks_had_its_earlier_value(tmp_path):
 @pytest.mark.parametrize("later", [{"hooks": UNREPEATABLE}, {}])
 def test_an_unrepeatable_fact_holds_only_while_the_folder_is_open(tmp_path, later):
     with open_run(tmp_path) as run:
-        run.claim_entry("models", "m", {"hooks": UNREPEATABLE})
+        run.pin_entry("models", "m", {"hooks": UNREPEATABLE})
         run.save_part({"model": "m"}, {})
-        run.claim_entry("models", "m", {"hooks": UNREPEATABLE})
+        run.pin_entry("models", "m", {"hooks": UNREPEATABLE})
     with open_run(tmp_path) as run, pytest.raises(pp.PragmaprobeError, match="m carries or carried hooks"):
-        run.claim_entry("models", "m", later)
+        run.pin_entry("models", "m", later)
 
 
 def test_a_refusal_quotes_no_request_option(tmp_path):

@@ -6,7 +6,7 @@ from trl import DPOConfig, SFTConfig
 
 import pragmaprobe as pp
 from pragmaprobe.experiments.tune import TuneSettings
-from pragmaprobe.experiments.tuned.recipes import claim_recipes, rates_of
+from pragmaprobe.experiments.tuned.recipes import pin_recipes, rates_of
 from pragmaprobe.experiments.tuning_study import TuningStudySettings
 from pragmaprobe.runs.folder import RunFolder, open_run
 from pragmaprobe.runs.settings import gather
@@ -55,7 +55,7 @@ def test_a_run_in_format_1_keeps_its_defaults_and_a_model_that_joins_it_gets_its
     settings = gather(TuneSettings, "tune", {"out": tmp_path})[0]
     with open_run(tmp_path) as run:
         for name in ("old", "new", "old"):
-            claim_recipes(run, settings, name, large, [DPO])
+            pin_recipes(run, settings, name, large, [DPO])
         assert run.record["recipes"]["dpo"] == recipe | {"learning_rate": {"old": 1e-4, "new": 1e-6}}
         with pytest.raises(pp.PragmaprobeError, match=r"learning_rate is 0\.0001 there"):
-            claim_recipes(run, settings.model_copy(update={"learning_rate": 1e-6}), "old", large, [DPO])
+            pin_recipes(run, settings.model_copy(update={"learning_rate": 1e-6}), "old", large, [DPO])

@@ -15,7 +15,7 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 import pragmaprobe as pp
 from pragmaprobe.data.questions import Question, QuestionSet
-from pragmaprobe.models import batching
+from pragmaprobe.models.engine import batching
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.tuning import checkpoints
@@ -25,8 +25,8 @@ from pragmaprobe.tuning.divergence import Diverged, loss_change
 from pragmaprobe.tuning.layers import LayerRange
 from pragmaprobe.tuning.preferences import preferences
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
-from pragmaprobe.tuning.trainer import Lesson, PackedTrainer
-from pragmaprobe.tuning.training import Watch, train
+from pragmaprobe.tuning.trainer import PackedTrainer, TrainingJob
+from pragmaprobe.tuning.training import Callbacks, train
 from tests import tiny
 
 MIDDLE = LayerRange(2, 2)
@@ -45,9 +45,9 @@ def prepared(base, prompt_format="raw"):
     return questions, score_branches(base, questions).logprobs
 
 
-def tuned(base, layers=MIDDLE, seed=0, objective="dpo", lora=0, resources=None, watch=None, **recipe):
-    lesson = Lesson(*prepared(base), objective, Recipe(**recipe), seed)
-    return train(base, Scope(layers, lora), lesson, Resources(**resources or {}), Watch(**watch or {}))
+def tuned(base, layers=MIDDLE, seed=0, objective="dpo", lora=0, resources=None, callbacks=None, **recipe):
+    job = TrainingJob(*prepared(base), objective, Recipe(**recipe), seed)
+    return train(base, Scope(layers, lora), job, Resources(**resources or {}), Callbacks(**callbacks or {}))
 
 
 def assert_same_weights(first, second, tolerance):
@@ -94,7 +94,7 @@ def assert_step_equals_stock(family, objective, folder):
         weight.data += 0.1 * torch.randn_like(weight)
     policy = copy.deepcopy(arm.network)
     ours = PackedTrainer(
-        arm, Lesson(*prepared(base), objective, Recipe(beta=0.3, label_smoothing=0.1)), Resources(), folder
+        arm, TrainingJob(*prepared(base), objective, Recipe(beta=0.3, label_smoothing=0.1)), Resources(), folder
     )
     stock = stock_trainer(objective, policy, base, folder)
     our_loss, stock_loss = (
@@ -187,10 +187,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights(options, tmp_path):
         if steps == [1, 2, 3, 4]:
             raise KeyboardInterrupt
 
-    watch = {"advance": interrupt, "checkpoint": Checkpoint(tmp_path / "last.safetensors")}
+    callbacks = {"advance": interrupt, "checkpoint": Checkpoint(tmp_path / "last.safetensors")}
     with pytest.raises(KeyboardInterrupt):
-        tuned(base, watch=watch, **options)
-    resumed, finished, unbroken = (tuned(base, watch=each, **options) for each in (watch, watch, None))
+        tuned(base, callbacks=callbacks, **options)
+    resumed, finished, unbroken = (tuned(base, callbacks=each, **options) for each in (callbacks, callbacks, None))
     assert steps == [1, 2, 3, 4, 4, 5, 6]
     assert not changed(resumed.model, unbroken.model) and not changed(finished.model, unbroken.model)
     assert repr(resumed.curve) == repr(unbroken.curve)
@@ -207,11 +207,11 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
 
     try:
         with pytest.raises(OSError, match="Cannot write"):
-            tuned(base, watch={"checkpoint": checkpoint, "advance": fill}, **options)
+            tuned(base, callbacks={"checkpoint": checkpoint, "advance": fill}, **options)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert list(checkpoint.path.parent.iterdir()) == [checkpoint.path] and len(checkpoint.curve()) == 1
-    assert not changed(tuned(base, watch={"checkpoint": checkpoint}, **options).model, tuned(base, **options).model)
+    assert not changed(tuned(base, callbacks={"checkpoint": checkpoint}, **options).model, tuned(base, **options).model)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -237,9 +237,9 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_last_checkpoint_whole(tmp_pat
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoints, "save_tensors", second_save_is_killed)
-        tuned(base, watch={"checkpoint": checkpoint}, **options)
+        tuned(base, callbacks={"checkpoint": checkpoint}, **options)
     assert len(list(tmp_path.iterdir())) == 2 and len(checkpoint.curve()) == 1
-    assert not changed(tuned(base, watch={"checkpoint": checkpoint}, **options).model, tuned(base, **options).model)
+    assert not changed(tuned(base, callbacks={"checkpoint": checkpoint}, **options).model, tuned(base, **options).model)
 
 
 def test_measuring_sees_the_weights_of_its_step_and_changes_no_training():
@@ -249,7 +249,7 @@ def test_measuring_sees_the_weights_of_its_step_and_changes_no_training():
         seen[step] = pp.capture(model, ["It is cold."], cache=False).values
 
     options = {"lora": 2, "warmup": 0, "learning_rate": 1e-2}
-    watched = tuned(base, epochs=3, watch={"measure": measure, "measured_steps": {2}}, **options)
+    watched = tuned(base, epochs=3, callbacks={"measure": measure, "measured_steps": {2}}, **options)
     assert not changed(watched.model, tuned(base, epochs=3, **options).model)
     assert (
         seen.pop(2) == pp.capture(tuned(base, epochs=2, **options).model, ["It is cold."]).values
@@ -339,11 +339,11 @@ def test_a_loss_that_is_not_finite_stops_the_run_says_where_and_keeps_the_last_c
     def spoil(share):
         reference[1][0] = math.nan
 
-    lesson = Lesson(questions, reference, recipe=Recipe(epochs=3))
+    job = TrainingJob(questions, reference, recipe=Recipe(epochs=3))
     with pytest.raises(
         pp.PragmaprobeError, match=r"on 2-2: .* not finite at step 2 of 3. The checkpoint of step 1 is kept"
     ):
-        train(base, Scope(MIDDLE), lesson, Resources(checkpoint_steps=1), Watch(spoil, checkpoint))
+        train(base, Scope(MIDDLE), job, Resources(checkpoint_steps=1), Callbacks(spoil, checkpoint))
     assert all(weight.isfinite().all() for weight in checkpoint.weights().values())
 
 
@@ -390,15 +390,15 @@ def test_the_finished_models_loss_is_the_one_that_a_further_step_would_see(objec
 
 def test_a_checkpoint_never_holds_a_model_that_has_diverged(tmp_path):
     checkpoint, measured = Checkpoint(tmp_path / "last.safetensors"), []
-    watch = {"checkpoint": checkpoint, "measure": lambda step, model: measured.append(step), "measured_steps": {1}}
+    callbacks = {"checkpoint": checkpoint, "measure": lambda step, model: measured.append(step), "measured_steps": {1}}
     with pytest.raises(pp.PragmaprobeError, match="after step 1 of 3"):
-        tuned(tiny.model(), epochs=3, learning_rate=1e30, resources={"checkpoint_steps": 1}, watch=watch)
+        tuned(tiny.model(), epochs=3, learning_rate=1e30, resources={"checkpoint_steps": 1}, callbacks=callbacks)
     assert not checkpoint.path.exists() and not measured
 
 
 def test_small_weights_with_an_output_that_is_not_finite_have_diverged():
     base = tiny.model()
-    lesson, arm = Lesson(*prepared(base)), fork(base, Scope(MIDDLE))
+    job, arm = TrainingJob(*prepared(base)), fork(base, Scope(MIDDLE))
     arm.blocks[1].register_forward_hook(lambda module, args, hidden: hidden * math.inf)
     with pytest.raises(Diverged, match="output is not finite"):
-        loss_change(arm, lesson, 1)
+        loss_change(arm, job, 1)

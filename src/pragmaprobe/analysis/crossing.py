@@ -25,7 +25,7 @@ class Descriptive:
 
 
 @dataclass(frozen=True)
-class Claim:
+class Crossover:
     """The band lies below zero at the layer before `low`, and above zero at `high`, so the sign changes in between."""
 
     layer: int
@@ -48,7 +48,7 @@ def describe(lead: Curve, layers: Sequence[int]) -> Descriptive:
     return Descriptive(named[found], named[min(int(low), found)], named[max(int(high), found)], without)
 
 
-def claim(gap: Curve, layers: Sequence[int]) -> Claim | None:
+def find_crossover(gap: Curve, layers: Sequence[int]) -> Crossover | None:
     """The last time that the simultaneous band goes from below zero to above it, if it ever does."""
     low, high = gap.interval(simultaneous=True)
     above, below = np.flatnonzero(low > 0), np.flatnonzero(high < 0)
@@ -58,7 +58,7 @@ def claim(gap: Curve, layers: Sequence[int]) -> Claim | None:
     stop = above[above > start][0]
     crossing = _start_of_lead(gap.value[None, : stop + 1])[0]
     later = below[below > stop]
-    return Claim(layers[crossing], layers[start] + 1, layers[stop], layers[later[0]] if len(later) else None)
+    return Crossover(layers[crossing], layers[start] + 1, layers[stop], layers[later[0]] if len(later) else None)
 
 
 def advantage(gap: Curve, rival: Curve) -> Curve:

@@ -9,7 +9,7 @@ from pragmaprobe.analysis.effects import FEWEST_SHUFFLES
 from pragmaprobe.analysis.intervals import ALPHA, Estimate, holm
 
 SMALLEST_EFFECT = 1e-3
-"""An edit's effect under this is not claimed: where nothing else varies, rounding would pass the test."""
+"""An edit's effect under this is not significant: where nothing else varies, rounding would pass the test."""
 
 
 def significant_after_holm(tests: pd.DataFrame, family: Any = None) -> pd.DataFrame:
@@ -25,7 +25,7 @@ def band_excludes_zero(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def holds_across_seeds(contrasts: pd.DataFrame) -> pd.Series:
-    """A claim about a method must be significant over the items, and also over the seeds if there are several."""
+    """A method's effect must be significant over the items, and also over the seeds if there are several."""
     return contrasts["reliable"] & ~((contrasts["seed_low"] <= 0) & (contrasts["seed_high"] >= 0))
 
 

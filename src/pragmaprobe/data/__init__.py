@@ -1,1 +1,1 @@
-"""Questions: users' files, published sets and the bundled sets."""
+"""Questions, stimuli, images and states."""

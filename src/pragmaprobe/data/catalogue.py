@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from pragmaprobe.data import ludwig, pragmega, pub, scenarios, social_iqa, sources
-from pragmaprobe.data.broken_rows import sound
-from pragmaprobe.data.columns import Columns, renaming
+from pragmaprobe.data import sources
+from pragmaprobe.data.datasets import ludwig, pragmega, pub, scenarios, social_iqa
+from pragmaprobe.data.datasets.broken_rows import sound
 from pragmaprobe.data.licences import origin
-from pragmaprobe.data.preference_files import read_preferences
-from pragmaprobe.data.question_files import read_questions
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
-from pragmaprobe.data.tables import MissingColumns
+from pragmaprobe.data.readers.columns import Columns, renaming
+from pragmaprobe.data.readers.preference_files import read_preferences
+from pragmaprobe.data.readers.question_files import read_questions
+from pragmaprobe.data.readers.tables import MissingColumns
 from pragmaprobe.errors import PragmaprobeError
 
 _Load = Callable[[str, Path | str | None], Sequence[Question | PragmaprobeError]]

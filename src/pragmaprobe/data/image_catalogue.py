@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pragmaprobe.data.caption_files import captions_file, read_captions
-from pragmaprobe.data.downloads import data_folder
+from pragmaprobe.data.datasets.downloads import data_folder
+from pragmaprobe.data.datasets.scenes import all_scenes
 from pragmaprobe.data.images import CaptionedImage, ImageSet
 from pragmaprobe.data.questions import plain
-from pragmaprobe.data.scenes import all_scenes
+from pragmaprobe.data.readers.caption_files import captions_file, read_captions
 from pragmaprobe.data.sources import is_table, path_of
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say

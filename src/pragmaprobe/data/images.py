@@ -11,8 +11,8 @@ from pathlib import Path
 import xxhash
 from PIL import Image, ImageOps
 
+from pragmaprobe.data.datasets.scenes import Scene
 from pragmaprobe.data.sampling import in_turn
-from pragmaprobe.data.scenes import Scene
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.storage import digest
 
@@ -81,7 +81,7 @@ def require_readable(images: Sequence[CaptionedImage]) -> None:
     ):
         faults = list(filter(None, pool.map(fault, images)))
     if faults:
-        more = f" So with {len(faults) - _NAMED_FAULTS} more images." * (len(faults) > _NAMED_FAULTS)
+        more = f" So with {len(faults) - _NAMED_FAULTS} more images." if len(faults) > _NAMED_FAULTS else ""
         raise PragmaprobeError(" ".join(faults[:_NAMED_FAULTS]) + more)
 
 

@@ -13,9 +13,9 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from pragmaprobe.data import frames
-from pragmaprobe.data.frames import Records
 from pragmaprobe.data.questions import Question, QuestionSet
+from pragmaprobe.data.readers import frames
+from pragmaprobe.data.readers.frames import Records
 from pragmaprobe.data.stimuli import Stimulus, StimulusSet
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.progress import say

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pragmaprobe.data import direct, sources, speech_acts, switchboard
-from pragmaprobe.data.broken_rows import sound
-from pragmaprobe.data.columns import Columns, renaming
+from pragmaprobe.data import sources
+from pragmaprobe.data.datasets import direct, speech_acts, switchboard
+from pragmaprobe.data.datasets.broken_rows import sound
 from pragmaprobe.data.licences import origin
 from pragmaprobe.data.questions import plain
+from pragmaprobe.data.readers.columns import Columns, renaming
+from pragmaprobe.data.readers.stimulus_files import as_stimuli, read_stimuli
+from pragmaprobe.data.readers.tables import column_name
 from pragmaprobe.data.stimuli import FACTORS, StimulusSet
-from pragmaprobe.data.stimulus_files import as_stimuli, read_stimuli
-from pragmaprobe.data.tables import column_name
 from pragmaprobe.errors import PragmaprobeError
 
 DEFAULT = "speech_acts_plain"

@@ -39,7 +39,7 @@ def arm_order(row: Any) -> tuple[Any, ...]:
     return row["layers"] != "base", row["train"], row["objective"], row["lora"], layers
 
 
-def ends(column: str) -> list[str]:
+def ci_columns(column: str) -> list[str]:
     return [column, f"{column}_low", f"{column}_high"]
 
 

@@ -12,9 +12,9 @@ from pragmaprobe.data.questions import Listing
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.choice_parser import parse_choice
 from pragmaprobe.evaluation.multiple_choice import Rule, grade_options
+from pragmaprobe.models.generation.replies import RAW_CUE, Reply
 from pragmaprobe.models.prompts import Branches, Prompter
 from pragmaprobe.models.question_prompts import answer_branches
-from pragmaprobe.models.replies import RAW_CUE, Reply
 from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.models.unknown import unknown_token
 
@@ -39,7 +39,7 @@ def unlisted_prompt(listing: Listing, examples: Sequence[Listing] = ()) -> str:
 
 
 @dataclass(frozen=True)
-class Ballot:
+class ScoringRequest:
     """What one rule has a model score. Under `pmi`, the options after the bare cue follow those after the questions."""
 
     rule: Rule
@@ -70,16 +70,18 @@ class Ballot:
         return {"answers": _frame(answers), "options": pd.DataFrame(options)}
 
 
-def ballot(rule: Rule, prompter: Prompter, listings: Sequence[Listing], examples: Sequence[Listing] = ()) -> Ballot:
+def scoring_request(
+    rule: Rule, prompter: Prompter, listings: Sequence[Listing], examples: Sequence[Listing] = ()
+) -> ScoringRequest:
     """Lay out what a rule needs scored. Those that score an option's text show no list, and need only one order."""
     unknown = unknown_token(prompter.model)
     if rule == "symbol":
-        return Ballot(rule, listings, [_symbols(prompter, listing, examples) for listing in listings], unknown)
+        return ScoringRequest(rule, listings, [_symbols(prompter, listing, examples) for listing in listings], unknown)
     first = [listing for listing in listings if listing.order == 0]
     branches = [answer_branches(prompter, unlisted_prompt(each, examples), each.options) for each in first]
     if rule == "pmi":
         branches += [answer_branches(prompter, RAW_CUE.strip(), each.options, cue="") for each in first]
-    return Ballot(rule, first, branches, unknown)
+    return ScoringRequest(rule, first, branches, unknown)
 
 
 def first_line(reply: str) -> str:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from pragmaprobe.data.questions import Question
 from pragmaprobe.data.tidy import Tables
-from pragmaprobe.models.replies import Reply
+from pragmaprobe.models.generation.replies import Reply
 from pragmaprobe.models.thoughts import after_thinking
 
 FREE_ANSWERS = "free_answers"

@@ -5,15 +5,15 @@ from typing import Any
 
 from lm_eval.models.huggingface import HFLM
 
-from pragmaprobe.models import engine
-from pragmaprobe.models.head import float32_head
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.head import float32_head
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.model import Model
 
 GPU_BATCH_SIZE = 8
 
 
-class Examinee(HFLM):
+class LMEvalAdapter(HFLM):
     """lm-eval would run the shots again for each option, where the engine runs them once."""
 
     def __init__(self, model: Model) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 from pragmaprobe.analysis.intervals import UNDEFINED, Estimate, mean_interval
 from pragmaprobe.analysis.lnrs import Ratio, length_factor, relative_score
 from pragmaprobe.data.arm_key import ARM
-from pragmaprobe.data.tidy import Tables, arm_order, ends, where
+from pragmaprobe.data.tidy import Tables, arm_order, ci_columns, where
 from pragmaprobe.evaluation.audit import audit_summary, condition_scores
 from pragmaprobe.evaluation.free_answers import FREE_ANSWERS
 from pragmaprobe.evaluation.judges import both_orders
@@ -115,7 +115,7 @@ def _lnrs(items: pd.DataFrame, tau: float) -> Row:
     if len(items):
         rs, lnrs, factor = (ratio.interval(items["cluster"].to_numpy()) for ratio in _ratios(items, tau).values())
     return {
-        **dict(zip(ends("rs"), astuple(rs), strict=True)),
+        **dict(zip(ci_columns("rs"), astuple(rs), strict=True)),
         **{"lnrs": lnrs.value, "low": lnrs.low, "high": lnrs.high, "length_factor": factor.value, "tau": tau},
         **items[["score", "gold_score", "order_effect"]].mean().to_dict(),
     }

@@ -11,11 +11,11 @@ from scipy.special import logsumexp, softmax
 
 from pragmaprobe.evaluation.rubrics import HIGHEST, LOWEST, Comparison, Rubric, parse_scores
 from pragmaprobe.models.entailment import Entailer
-from pragmaprobe.models.generation import LocalRespondent
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import Reply, ReplyStore, Respondent, Sampling
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches, Prompter
 from pragmaprobe.models.question_prompts import answer_branches
-from pragmaprobe.models.replies import Reply, ReplyStore, Respondent, Sampling
 from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.progress import Advance
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.answer_files import arm_of_each, number_of, read_answer_rows, text_of
 from pragmaprobe.data.questions import Question, QuestionSet, plain
-from pragmaprobe.data.tables import Row
+from pragmaprobe.data.readers.answer_files import arm_of_each, number_of, read_answer_rows, text_of
+from pragmaprobe.data.readers.tables import Row
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.evaluation.free_answers import FREE_ANSWERS, answer_table
-from pragmaprobe.models.replies import Reply
+from pragmaprobe.models.generation.replies import Reply
 from pragmaprobe.progress import say
 
 _KEY = ("model", "prompt_format", "dataset", "seed", "sample")

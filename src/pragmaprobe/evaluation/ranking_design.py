@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from pragmaprobe.data.answer_files import arm_of_each, number_of, read_answer_rows, text_of
 from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.data.readers.answer_files import arm_of_each, number_of, read_answer_rows, text_of
 from pragmaprobe.data.sampling import in_turn
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.progress import say

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from pragmaprobe.analysis.raters import Ratings, rated_interval
 from pragmaprobe.data.arm_key import ARM
-from pragmaprobe.data.tidy import Tables, by, ends
+from pragmaprobe.data.tidy import Tables, by, ci_columns
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.ranking_design import GOLD
 from pragmaprobe.evaluation.rankings import agreement_by_rater
@@ -104,7 +104,7 @@ def _with_question_means(rows: pd.DataFrame, column: str) -> pd.DataFrame:
 
 def _mean(rows: pd.DataFrame, column: str, bounds: tuple[float, float]) -> dict[str, float]:
     columns = (rows[name].to_numpy() for name in (column, f"{column}_without", "item", "cluster", "rater"))
-    return dict(zip(ends(column), astuple(rated_interval(Ratings(*columns), bounds)), strict=True))
+    return dict(zip(ci_columns(column), astuple(rated_interval(Ratings(*columns), bounds)), strict=True))
 
 
 def _differences(ranked: pd.DataFrame, most: int) -> Iterator[dict[str, Any]]:

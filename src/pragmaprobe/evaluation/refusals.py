@@ -8,7 +8,7 @@ import pandas as pd
 
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.replies import Reply
+from pragmaprobe.models.generation.replies import Reply
 from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.sentences import listed
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.benchmarks import Splits, local_benchmark
+from pragmaprobe.data.datasets.benchmarks import Splits, local_benchmark
 from pragmaprobe.data.sampling import in_turn
 from pragmaprobe.errors import PragmaprobeError, first_line, missing_extra
 from pragmaprobe.models.model import Model
@@ -75,14 +75,14 @@ def retained(model: Model, benchmark: Benchmark) -> pd.DataFrame:
     """A row for each item. Prompts are raw text, as lm-eval has them, and every model gets the same shots."""
     from lm_eval.evaluator import evaluate
 
-    from pragmaprobe.evaluation.harness import Examinee
+    from pragmaprobe.evaluation.harness import LMEvalAdapter
 
     tasks = {part: benchmark.parts[part] for part in benchmark.chosen}
     for task in tasks.values():
         task.set_config("num_fewshot", benchmark.shots)
         task.set_fewshot_seed(benchmark.seed)
     with model.reading():
-        speaker = Examinee(model)
+        speaker = LMEvalAdapter(model)
         samples = evaluate(speaker, {"tasks": tasks}, samples=dict(benchmark.chosen), bootstrap_iters=0)["samples"]
     return pd.DataFrame(row for part, own in samples.items() for row in _rows(speaker, part, own, benchmark.metric))
 

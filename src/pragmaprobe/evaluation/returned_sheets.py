@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from pragmaprobe.data.columns import Layout, read_own_table
+from pragmaprobe.data.readers.columns import Layout, read_own_table
+from pragmaprobe.data.readers.tables import SUFFIXES, MissingColumns, Row
 from pragmaprobe.data.sources import is_table, path_of
-from pragmaprobe.data.tables import SUFFIXES, MissingColumns, Row
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.evaluation.ranking_design import SHEET_QUESTION
 from pragmaprobe.progress import say

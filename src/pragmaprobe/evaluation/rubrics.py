@@ -47,7 +47,9 @@ class Rubric:
 
         Quoting keeps an answer on one line, so it cannot pass for another part of the prompt.
         """
-        shown = [("", comparison.answer), (" (gold)" * self.marks_gold, comparison.gold)][:: -1 if order else 1]
+        shown = [("", comparison.answer), ((" (gold)" if self.marks_gold else ""), comparison.gold)][
+            :: -1 if order else 1
+        ]
         lines = [f"Answer {letter}{mark}: {_quoted(text)}" for letter, (mark, text) in zip("AB", shown, strict=True)]
         request = f"Reply with one whole number from 1 to 10: the score of answer {slot}." if slot else _WRITE_BOTH
         return "\n\n".join((f"{self.text} {_QUOTING}", f"Scenario: {_quoted(comparison.question)}", *lines, request))

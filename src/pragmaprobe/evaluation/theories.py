@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pragmaprobe.data.limits import read_text
+from pragmaprobe.data.readers.limits import read_text
 from pragmaprobe.errors import PragmaprobeError
 
 PLACE = "{question}"

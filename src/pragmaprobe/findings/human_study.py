@@ -1,6 +1,6 @@
 """Say how far the raters have come, and what their ranks show."""
 
-from pragmaprobe.data.tidy import Tables, ends, rows_of
+from pragmaprobe.data.tidy import Tables, ci_columns, rows_of
 from pragmaprobe.reports.human_page import estimate, system_names
 from pragmaprobe.sentences import listed
 
@@ -21,11 +21,11 @@ def human_finding(tables: Tables, lost: list[str]) -> str:
     names = system_names(tables["points"])
     for dataset, rows in tables["points"].groupby("dataset", sort=False):
         best_first = rows.sort_values("points", ascending=False, kind="stable").iterrows()
-        scores = [f"{names[row['system']]} {estimate(row[ends('points')], '.2f')}" for _, row in best_first]
+        scores = [f"{names[row['system']]} {estimate(row[ci_columns('points')], '.2f')}" for _, row in best_first]
         where = f" on {dataset}" if dataset else ""
         sentences.append(f"Mean points{where}, of {len(rows)}: {listed(scores)}.")
         if rows["points_low"].isna().all():
             sentences.append("There are too few raters or questions for intervals.")
         for _, row in rows_of(tables, "agreement", dataset=dataset).iterrows():
-            sentences.append(f"Two raters' ranks correlate at {estimate(row[ends('spearman')], '+.2f')}.")
+            sentences.append(f"Two raters' ranks correlate at {estimate(row[ci_columns('spearman')], '+.2f')}.")
     return " ".join(sentences)

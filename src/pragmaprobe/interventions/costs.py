@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from pragmaprobe.data.neutral import NEUTRAL
-from pragmaprobe.models.edits import Edit
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.data.datasets.neutral import NEUTRAL
+from pragmaprobe.models.engine.edits import Edit
+from pragmaprobe.models.engine.layerwise import LayerwisePass
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.question_prompts import answer_branches
 from pragmaprobe.models.scoring import as_items
-from pragmaprobe.models.walk import Walk
 
 
 def neutral_items(prompter: Prompter) -> list[Item]:
@@ -26,7 +26,7 @@ class Costs:
 
     def __init__(self, model: Model, prompter: Prompter) -> None:
         self.items = neutral_items(prompter)
-        self._walk = Walk(model, self.items)
+        self._walk = LayerwisePass(model, self.items)
         self._plain = dict(self._walk.predictions(self.items))
 
     def of(self, trials: Sequence[Sequence[tuple[Edit, ...]]]) -> Float[np.ndarray, "trial text"]:

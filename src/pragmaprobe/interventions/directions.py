@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.interventions.examples import Contrast, Data, Examples
 from pragmaprobe.interventions.origin import Origin
-from pragmaprobe.models import engine
-from pragmaprobe.models.forward import Tap
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
@@ -81,7 +81,7 @@ def fit_direction(
 
 
 def last_tokens(model: Model, examples: Examples, advance: Advance = ignore) -> Float[np.ndarray, "prompt layer width"]:
-    return engine.run(model, examples.prompts, Tap(tuple(range(model.depth + 1))), advance=advance).states
+    return engine.run(model, examples.prompts, CaptureSpec(tuple(range(model.depth + 1))), advance=advance).states
 
 
 def directions(

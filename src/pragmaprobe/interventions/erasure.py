@@ -13,11 +13,11 @@ from jaxtyping import Float, Int
 
 from pragmaprobe.interventions.examples import Contrast, Data, Examples
 from pragmaprobe.interventions.origin import Origin, held, require_layer
-from pragmaprobe.models.edits import Edit, Projection, Tokens, applying
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine.edits import Edit, Projection, Tokens, applying
+from pragmaprobe.models.engine.layerwise import LayerwisePass
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
-from pragmaprobe.models.walk import Walk
 
 _ROUNDING = 1e-5
 """The library's default would pass over a real gap, as only a few of the rows are prompts' last tokens."""
@@ -49,7 +49,7 @@ def fit_eraser(
     require_layer(loaded, layer)
     examples = Examples.of(Prompter(loaded, prompt_format, system, template_options), data, factor)
     layers = range(layer, loaded.depth + 1 if onward else layer + 1)
-    [edits] = erasers(Walk(loaded, examples.items), examples, [examples.labelled(shuffle)], layers)
+    [edits] = erasers(LayerwisePass(loaded, examples.items), examples, [examples.labelled(shuffle)], layers)
     return Eraser(edits, examples.factor.name, Origin.of(loaded))
 
 
@@ -60,17 +60,19 @@ def erase(model: ModelSource, eraser: Eraser, *, transfer: bool = False) -> Abst
     return applying(loaded, *eraser.edits)
 
 
-def erasers(walk: Walk, examples: Examples, contrasts: Sequence[Contrast], layers: range) -> list[tuple[Edit, ...]]:
+def erasers(
+    layerwise: LayerwisePass, examples: Examples, contrasts: Sequence[Contrast], layers: range
+) -> list[tuple[Edit, ...]]:
     """Each layer's eraser is fitted on states from which the layers before it have been erased."""
     twins = [examples.items] * len(contrasts)
     if len(layers) > 1:
         marks = [Edit(layers[0], name=str(index)) for index in range(len(contrasts))]
         twins = [[replace(item, edits=(mark,)) for item in examples.items] for mark in marks]
-        walk = walk.branch(layers[0], [item for own in twins for item in own])
-    rows = [_rows(walk, examples, items, contrast) for items, contrast in zip(twins, contrasts, strict=True)]
+        layerwise = layerwise.branch(layers[0], [item for own in twins for item in own])
+    rows = [_rows(layerwise, examples, items, contrast) for items, contrast in zip(twins, contrasts, strict=True)]
     found: list[list[Edit]] = [[] for _ in contrasts]
     for layer in layers:
-        states = walk.states(layer)
+        states = layerwise.states(layer)
         for edits, (places, labels) in zip(found, rows, strict=True):
             edits.append(Edit(layer, remove=_leace(states[places], labels)))
             if len(layers) > 1:
@@ -79,12 +81,12 @@ def erasers(walk: Walk, examples: Examples, contrasts: Sequence[Contrast], layer
 
 
 def _rows(
-    walk: Walk, examples: Examples, items: Sequence[Item], contrast: Contrast
+    layerwise: LayerwisePass, examples: Examples, items: Sequence[Item], contrast: Contrast
 ) -> tuple[Int[np.ndarray, "row"], Float[np.ndarray, "row 2"]]:
     """The tokens that the eraser will meet. One label closes the gap at the last token, and one that in the replies."""
     places, labels, rest = [], [], iter(items)
     for branch, weight in zip(examples.branches, contrast, strict=True):
-        paths = [walk.places(item)[len(item.prompt) - 1 :] for item in islice(rest, len(branch.options))]
+        paths = [layerwise.places(item)[len(item.prompt) - 1 :] for item in islice(rest, len(branch.options))]
         last, *replies = dict.fromkeys(np.concatenate(paths).tolist())
         places += [last, *replies]
         labels += [(weight, 0), *((0, weight / len(replies)) for _ in replies)]

@@ -16,7 +16,7 @@ from pragmaprobe.data.questions import QuestionSet, plain
 from pragmaprobe.data.sources import Source
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.prompts import Branches, Prompter
 from pragmaprobe.models.question_prompts import answer_branches
 from pragmaprobe.models.scoring import as_items, note_unknown

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from pragmaprobe.models.cache import cache_for
+from pragmaprobe.models.engine.cache import cache_for
+from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
 from pragmaprobe.models.scoring import as_items, branches_of, note_unknown
-from pragmaprobe.models.walk import Walk
 
 
 def lens(
@@ -29,6 +29,6 @@ def lens(
     loaded = load_model(model)
     branches = branches_of(Prompter(loaded, prompt_format, system, template_options), prompts, options)
     note_unknown(loaded, branches)
-    walk = Walk(loaded, as_items(branches), cache_for(loaded))
-    logprobs = np.array([walk.lens(layer) for layer in range(loaded.depth + 1)])
+    layerwise = LayerwisePass(loaded, as_items(branches), cache_for(loaded))
+    logprobs = np.array([layerwise.lens(layer) for layer in range(loaded.depth + 1)])
     return np.split(logprobs, np.cumsum([len(branch.options) for branch in branches])[:-1], axis=1)

@@ -10,15 +10,15 @@ import torch
 from pragmaprobe.data.pairs import Pair
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.interventions.origin import held, require_layer
-from pragmaprobe.models import engine
-from pragmaprobe.models.capture import reading_item
-from pragmaprobe.models.edits import Edit, applying
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.capture import capture_item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.edits import Edit, applying
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layerwise import LayerwisePass
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.prompts import Branches, Prompter, PromptFormat
 from pragmaprobe.models.texts import checked_text
-from pragmaprobe.models.walk import Walk
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ def patch(
     if position not in ("last", "span"):
         raise PragmaprobeError(f"Cannot patch the position {position!r}; use last or span.")
     prompter = Prompter(loaded, prompt_format, system, template_options)
-    item = reading_item(prompter, checked_text(donor, "donor"), position)
+    item = capture_item(prompter, checked_text(donor, "donor"), position)
     end = len(item.prompt) - item.appended
     read = range(end - 1, end) if position == "last" else item.read
     tokens = [replace(item, read=range(place, place + 1)) for place in read]
-    states = torch.tensor(engine.run(loaded, tokens, Tap((layer,))).states[:, 0])
+    states = torch.tensor(engine.run(loaded, tokens, CaptureSpec((layer,))).states[:, 0])
     return applying(loaded, Edit(layer, read.start - end, read.stop - end, put=states))
 
 
@@ -80,11 +80,11 @@ def sites(prompter: Prompter, pair: Pair, branches: Sequence[Branches]) -> list[
     return found + [Site("reply", (-1, -1), None)] * (branches[0].options == branches[1].options)
 
 
-def difference(walk: Walk, layer: int, site: Site, twins: Sequence[Item], into: int) -> Edit:
+def difference(layerwise: LayerwisePass, layer: int, site: Site, twins: Sequence[Item], into: int) -> Edit:
     """The edit that gives context `into` the states of the other. `twins` are one reading in the two contexts."""
     places = [
-        walk.places(item)[len(item.prompt) + start :][: site.length]
+        layerwise.places(item)[len(item.prompt) + start :][: site.length]
         for item, start in zip(twins, site.starts, strict=True)
     ]
-    own, other = (walk.states(layer)[places[side]].float().cpu() for side in (into, 1 - into))
+    own, other = (layerwise.states(layer)[places[side]].float().cpu() for side in (into, 1 - into))
     return Edit(layer, site.starts[into], site.starts[into] + len(own), add=other - own)

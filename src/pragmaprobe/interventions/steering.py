@@ -9,7 +9,7 @@ import torch
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.interventions.directions import Direction
 from pragmaprobe.interventions.origin import held, require_layer
-from pragmaprobe.models.edits import Edit, applying
+from pragmaprobe.models.engine.edits import Edit, applying
 from pragmaprobe.models.loading import ModelSource
 
 

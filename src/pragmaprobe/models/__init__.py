@@ -1,1 +1,1 @@
-"""The engine: text to ids, one prefix-tree pass, one set of hooks, and the cache."""
+"""Load models, turn text into their inputs, and read what they give."""

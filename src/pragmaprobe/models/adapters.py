@@ -92,13 +92,13 @@ class Adapter:
             raise PragmaprobeError(f"The {ADAPTER_CONFIG} of {self.name} names no base; write BASE+{self.name}.")
         return self.config.base_model_name_or_path + (f"@{self.config.revision}" if self.config.revision else "")
 
-    def reshape(self, outline: PreTrainedModel) -> None:
+    def reshape(self, meta_model: PreTrainedModel) -> None:
         """Give a network without weights the depth that the adapter will give the real one."""
         if copies := getattr(self.config, "layer_replication", None):
             from peft.tuners.tuners_utils import replicate_layers
 
             with explained(self.name, "adapter"):
-                replicate_layers(outline, copies)
+                replicate_layers(meta_model, copies)
 
     def lay_over(self, base: Model, tokens: int) -> Any:
         """Change the base's network in place, and give peft's model of it. `tokens` counts the adapter's vocabulary."""

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pragmaprobe.data.states import States
 from pragmaprobe.errors import PragmaprobeError, excerpt
-from pragmaprobe.models import engine
 from pragmaprobe.models.devices import dtype_name
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.notices import notify
@@ -49,24 +49,26 @@ def capture(
         raise PragmaprobeError(f"{loaded.name} has layers 0 to {loaded.depth}; cannot read {asked}.")
     chosen = tuple(map(int, asked))
     prompter = Prompter(loaded, prompt_format, system, template_options)
-    items = reading_items(prompter, texts, position)
-    notify(loaded, *reading_notes(loaded, items))
+    items = capture_items(prompter, texts, position)
+    notify(loaded, *capture_notes(loaded, items))
     with Progress() as progress:
-        readout = engine.run(loaded, items, Tap(chosen, final_norm), cache=cache, advance=progress.stage("capturing"))
+        readout = engine.run(
+            loaded, items, CaptureSpec(chosen, final_norm), cache=cache, advance=progress.stage("capturing")
+        )
     dtype = dtype_name(loaded.dtype)
     return States(
         readout.states, chosen, loaded.name, prompt_format, position, final_norm, texts, loaded.revision, dtype
     )
 
 
-def reading_items(prompter: Prompter, texts: Sequence[str], position: Position = "last") -> list[Item]:
-    items = [reading_item(prompter, text, position) for text in texts]
+def capture_items(prompter: Prompter, texts: Sequence[str], position: Position = "last") -> list[Item]:
+    items = [capture_item(prompter, text, position) for text in texts]
     fed = [_MARKED.sub(r"\1", text) for text in texts] if position == "span" else texts
     require_distinct(prompter.model, fed, (item.prompt for item in items), "texts")
     return items
 
 
-def reading_notes(model: Model, items: Sequence[Item]) -> list[str]:
+def capture_notes(model: Model, items: Sequence[Item]) -> list[str]:
     """What the states would not show: that the tokenizer has lost characters, or added the token that is read."""
     notes = [unknown_note(model, [item.prompt for item in items], "texts")]
     if items and items[0].appended and items[0].read.stop == len(items[0].prompt):
@@ -83,7 +85,7 @@ def token_read(model: Model, items: Sequence[Item]) -> str | None:
     return None if others else model.tokenizer.decode([token])
 
 
-def reading_item(prompter: Prompter, text: str, position: Position = "last") -> Item:
+def capture_item(prompter: Prompter, text: str, position: Position = "last") -> Item:
     if position == "last":
         ids = prompter.prompt(text).ids
         return Item(ids, read=range(len(ids) - 1, len(ids)), appended=prompter.appended)

@@ -112,9 +112,9 @@ def _auto_class(config: PretrainedConfig, overlaid: Collection[str]) -> Any:
     # Some image-text checkpoints also load as their language model alone, whose weights have other names.
     if overlaid and type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         with torch.device("meta"):
-            outline = transformers.AutoModelForCausalLM.from_config(config)
-        blocks = examine(outline).blocks
-        text_only = not hasattr(outline.config, "vision_config")
+            meta_model = transformers.AutoModelForCausalLM.from_config(config)
+        blocks = examine(meta_model).blocks
+        text_only = not hasattr(meta_model.config, "vision_config")
         if text_only and any(key.removeprefix("base_model.model.").startswith(blocks) for key in overlaid):
             return transformers.AutoModelForCausalLM
     return transformers.AutoModelForImageTextToText

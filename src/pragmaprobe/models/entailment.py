@@ -14,9 +14,9 @@ from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.checkpoint import load_tokenizer, read_weights
 from pragmaprobe.models.damage import explained
 from pragmaprobe.models.devices import pick_device
+from pragmaprobe.models.engine.oom_retry import OomRetry
 from pragmaprobe.models.fingerprint import essentials, network_hash, tokenizer_hash
-from pragmaprobe.models.identity import Claim
-from pragmaprobe.models.shrinking import Shrinking
+from pragmaprobe.models.identity import IdentityCheck
 from pragmaprobe.models.sources import commit_of, split_revision
 from pragmaprobe.progress import Advance, ignore
 from pragmaprobe.storage import digest
@@ -37,14 +37,14 @@ class Entailer:
     @cached_property
     def parameters(self) -> int:
         with torch.device("meta"):
-            outline = AutoModelForSequenceClassification.from_config(
+            meta_model = AutoModelForSequenceClassification.from_config(
                 self.config, trust_remote_code=self.trust_remote_code
             )
-        return outline.num_parameters()
+        return meta_model.num_parameters()
 
     def describe(self) -> dict[str, Any]:
         revision = commit_of(*split_revision(self.name))
-        identity = Claim(
+        identity = IdentityCheck(
             {"config_hash": digest(essentials(self.config)), "tokenizer_hash": tokenizer_hash(self.tokenizer)}
         )
         weights = network_hash(self._network)
@@ -61,14 +61,14 @@ class Entailer:
         longest = min(self.tokenizer.model_max_length, getattr(self.config, "max_position_embeddings", np.inf))
         lengths = np.array([np.size(row["input_ids"]) for row in rows])
         order = [index for index in np.argsort(lengths, kind="stable") if lengths[index] <= longest]
-        found, shrinking = np.full(len(pairs), np.nan), Shrinking()
+        found, oom_retry = np.full(len(pairs), np.nan), OomRetry()
 
         def classify(chosen: Sequence[int]) -> None:
             batch = self.tokenizer.pad([rows[index] for index in chosen], return_tensors="pt").to(self._network.device)
             found[chosen] = self._network(**batch).logits.softmax(-1)[:, _label(self.config)].cpu().numpy()
 
         for start in range(0, len(order), BATCH):
-            shrinking.pieces(classify, order[start : start + BATCH])
+            oom_retry.pieces(classify, order[start : start + BATCH])
             advance(min((start + BATCH) / len(order), 1))
         return found
 

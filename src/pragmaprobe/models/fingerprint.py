@@ -8,8 +8,8 @@ import xxhash
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models import trained_on
+from pragmaprobe.models.engine.onednn import uses_onednn
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.products import uses_onednn
 from pragmaprobe.storage import digest
 
 _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures", "use_cache", trained_on.ENTRY)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from pragmaprobe.models.engine.hooks import has_foreign_hooks
 from pragmaprobe.models.fingerprint import (
     adapters_hash,
     config_hash,
@@ -18,9 +19,8 @@ from pragmaprobe.models.fingerprint import (
     tokenizer_hash,
     weights_hash,
 )
-from pragmaprobe.models.hooks import has_foreign_hooks
+from pragmaprobe.models.generation.replies import Speaker
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.replies import Speaker
 from pragmaprobe.models.structure import Structure, releases, structure
 from pragmaprobe.models.trial import Logits, sample_of, samples_agree, tolerance, trial_logits
 from pragmaprobe.storage import digest
@@ -61,7 +61,7 @@ class Identity:
         contents = [self.weights, self.config, self.adapters, self.structure.hash, self.exact_output]
         return digest([contents, model.dtype, model.network.config._attn_implementation, rounding(model.device)])
 
-    def claim(self) -> "Claim":
+    def pin(self) -> "IdentityCheck":
         model = self.model
         facts = {
             "adapters_hash": self.adapters,
@@ -71,7 +71,7 @@ class Identity:
             "releases": releases(),
             "output": sample_of(self.logits),
         }
-        return Claim(facts, tolerance(model.dtype, quantized=model.quantized))
+        return IdentityCheck(facts, tolerance(model.dtype, quantized=model.quantized))
 
 
 _CONFLICTS = {
@@ -83,7 +83,7 @@ _CONFLICTS = {
 
 
 @dataclass(frozen=True)
-class Claim:
+class IdentityCheck:
     """What a run folder records of a model, beside the hashes of its weights, configuration and template."""
 
     recorded: Mapping[str, Any]

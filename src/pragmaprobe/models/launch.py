@@ -11,7 +11,7 @@ import torch
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.devices import pick_device
-from pragmaprobe.processes import Team, has_joined, joined, team
+from pragmaprobe.processes import ProcessGroup, has_joined, joined, process_group
 
 LONGEST_WAIT = timedelta(days=7)
 """The others wait while the first process generates, or asks an endpoint."""
@@ -24,7 +24,7 @@ def across_processes(device: str = "auto") -> Iterator[None]:
     Each gets the whole result. With one process this does nothing.
     """
     several = int(os.environ.get("WORLD_SIZE", 1)) > 1
-    with joined(_launched(pick_device(device).type) if several and not has_joined() else team()):
+    with joined(_launched(pick_device(device).type) if several and not has_joined() else process_group()):
         yield
 
 
@@ -33,7 +33,7 @@ def asks_for_fsdp() -> bool:
 
 
 @cache
-def _launched(device: str) -> Team:
+def _launched(device: str) -> ProcessGroup:
     from accelerate import PartialState
 
     state = PartialState(cpu=device == "cpu")
@@ -47,4 +47,4 @@ def _launched(device: str) -> Team:
         torch.distributed.all_gather_object(values, value, group)
         return values
 
-    return Team(state.process_index, state.num_processes, gather)
+    return ProcessGroup(state.process_index, state.num_processes, gather)

@@ -79,7 +79,8 @@ def with_template(model: Model, template: str) -> Model:
     """Give a model another's chat template, which brings the BOS of its own model, if any: this model may need one."""
     bos = model.tokenizer.bos_token
     if bos and model.tokenizer("a").input_ids[0] == model.tokenizer.bos_token_id:
-        template = "{{ bos_token }}" * ("bos_token" not in template and bos not in template) + template
+        if "bos_token" not in template and bos not in template:
+            template = "{{ bos_token }}" + template
     return replace(model, chat_template=template)
 
 

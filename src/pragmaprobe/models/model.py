@@ -10,12 +10,12 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from pragmaprobe.models.anatomy import Anatomy
-from pragmaprobe.models.products import fast_products
+from pragmaprobe.models.engine.onednn import fast_products
 
 _READING = ContextVar("reading", default=False)
 
 
-def is_reading() -> bool:
+def is_capturing() -> bool:
     """Whether the engine is making the present pass."""
     return _READING.get()
 

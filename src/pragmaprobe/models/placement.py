@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from pragmaprobe.errors import PragmaprobeError, missing_extra
-from pragmaprobe.processes import team
+from pragmaprobe.processes import process_group
 
 Quantization = Literal["8bit", "4bit"]
 DeviceMap = str | dict[str, int | str]
@@ -33,7 +33,7 @@ class Placement:
             raise PragmaprobeError(f"Unknown quantisation {self.quantize!r}; use 8bit or 4bit.")
         if self.quantize and not find_spec("bitsandbytes"):
             raise missing_extra("--quantize needs bitsandbytes", "quantize")
-        if self.device_map and team().size > 1:
+        if self.device_map and process_group().size > 1:
             raise PragmaprobeError("--device-map spreads one process over the GPUs; run it without a launcher.")
 
     def options(self) -> dict[str, Any]:

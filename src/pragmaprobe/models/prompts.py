@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.models.chat import ChatFrame
+from pragmaprobe.models.engine.tree import Ids, shared_length
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.notices import notify
-from pragmaprobe.models.sights import Sight
 from pragmaprobe.models.texts import checked_text
 from pragmaprobe.models.thoughts import closes_thought, open_mark
-from pragmaprobe.models.tree import Ids, shared_length
 from pragmaprobe.models.unknown import require_distinct
+from pragmaprobe.models.vision.image_inputs import ImageInput
 
 PromptFormat = Literal["chat", "raw"]
 
@@ -35,7 +35,7 @@ class Branches:
 
     prompt: Ids
     options: tuple[Ids, ...]
-    sight: Sight | None = None
+    image_input: ImageInput | None = None
     appended: int = 0
     """How many of the prompt's last tokens are an empty thought."""
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pragmaprobe.data.questions import Question
+from pragmaprobe.models.generation.replies import RAW_CUE
 from pragmaprobe.models.prompts import Branches, Prompter
-from pragmaprobe.models.replies import RAW_CUE
 
 
 def question_branches(prompter: Prompter, question: Question) -> Branches:

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models import engine
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.notices import notify
@@ -71,7 +71,7 @@ def score_branches(
 ) -> Scores:
     """Score the options and read the prompts' last tokens, in the same pass."""
     note_unknown(model, branches)
-    readout = engine.run(model, as_items(branches), Tap(tuple(layers)), cache=cache, advance=advance)
+    readout = engine.run(model, as_items(branches), CaptureSpec(tuple(layers)), cache=cache, advance=advance)
     return Scores(by_prompt(branches, readout.logprobs), readout.states)
 
 
@@ -87,7 +87,7 @@ def as_items(branches: Sequence[Branches]) -> list[Item]:
             branch.prompt,
             option,
             range(len(branch.prompt))[-1:] if index == 0 else range(0),
-            sight=branch.sight,
+            image_input=branch.image_input,
             appended=branch.appended,
         )
         for branch in branches

@@ -5,7 +5,7 @@ import torch
 from jaxtyping import Float
 
 from pragmaprobe.errors import PragmaprobeError, first_line
-from pragmaprobe.models.layouts import Item, padded_layout
+from pragmaprobe.models.engine.layouts import Item, padded_layout
 from pragmaprobe.models.model import Model
 
 # These inputs are stored format: run folders and adapters hold a sample of the output.

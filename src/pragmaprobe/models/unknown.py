@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from pragmaprobe.data.questions import plain
 from pragmaprobe.errors import PragmaprobeError, excerpt
+from pragmaprobe.models.engine.tree import Ids
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.tree import Ids
 
 
 def require_distinct(model: Model, texts: Iterable[str], sequences: Iterable[Ids], what: str) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pragmaprobe.models import engine
-from pragmaprobe.models.viewing import Viewer
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.vision.encoding import Viewer
 from pragmaprobe.progress import Advance
 from pragmaprobe.refgame.listener import Asked
 

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Float, Int
 
+from pragmaprobe.data.datasets.scenes import Scene, count_fitting, descriptions_of
 from pragmaprobe.data.images import CaptionedImage
-from pragmaprobe.data.scenes import Scene, claims_of, count_fitting
 from pragmaprobe.progress import Advance, ignore
 
 Asked = Sequence[tuple[CaptionedImage, Sequence[str]]]
@@ -39,8 +39,8 @@ class ExactListener:
     def scores(self, asked: Asked, advance: Advance) -> list[list[float]]:
         def score(scene: Any, caption: str) -> float:
             assert isinstance(scene, Scene)
-            claims = claims_of(caption)
-            return math.log(1 / count_fitting(claims)) if scene.fits(claims) else -math.inf
+            descriptions = descriptions_of(caption)
+            return math.log(1 / count_fitting(descriptions)) if scene.fits(descriptions) else -math.inf
 
         return [[score(image.source, caption) for caption in captions] for image, captions in asked]
 

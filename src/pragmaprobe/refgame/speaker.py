@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Float
 
-from pragmaprobe.models import engine
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.generation import LocalRespondent
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layouts import Item
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import ReplyStore, Sampling
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.replies import ReplyStore, Sampling
 from pragmaprobe.progress import Advance, ignore
 from pragmaprobe.refgame.game import Scores, log_odds
 
@@ -35,12 +35,12 @@ class Speaker:
         return [replace(item, read=range(len(item.prompt))[-1:]) for item in self.seen]
 
     def states(self) -> Float[np.ndarray, "image layer width"]:
-        return engine.run(self.model, self.last_tokens, Tap(tuple(range(self.model.depth + 1)))).states
+        return engine.run(self.model, self.last_tokens, CaptureSpec(tuple(range(self.model.depth + 1)))).states
 
     def image_features(self) -> Float[np.ndarray, "image width"]:
         """The mean of what the first block is fed. The words of the prompt are the same for every image."""
         items = [replace(item, read=range(len(item.prompt))) for item in self.seen]
-        return engine.run(self.model, items, Tap((0,))).states[:, 0]
+        return engine.run(self.model, items, CaptureSpec((0,))).states[:, 0]
 
 
 def best_resolved(samples: Sequence[Scores]) -> list[int]:

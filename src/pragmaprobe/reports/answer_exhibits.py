@@ -21,7 +21,7 @@ def by_dataset(tables: Tables, main: str) -> Iterator[tuple[str, str, dict[str, 
     datasets = tables[main]["dataset"].unique()
     for number, dataset in enumerate(datasets, 1):
         own = {name: rows for name, table in shown.items() if len(rows := where(table, dataset=dataset))}
-        yield dataset, f"-{number}" * (len(datasets) > 1), own
+        yield dataset, (f"-{number}" if len(datasets) > 1 else ""), own
 
 
 def error_exhibit(tables: Tables, suffix: str) -> Exhibit:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, ends, rows_of, short_names
+from pragmaprobe.data.tidy import Tables, ci_columns, rows_of, short_names
 from pragmaprobe.plots.palettes import GREY, model_colours
 from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
@@ -44,7 +44,7 @@ def audit_section(tables: Tables) -> Section:
     levels = tables["audit_conditions"].merge(audit[["judge", "seed"]])
 
     def column(name: str, style: str, scale: float = 1) -> list[str]:
-        return [interval(row, style, missing="none") for row in scale * audit[ends(name)].to_numpy(dtype=float)]
+        return [interval(row, style, missing="none") for row in scale * audit[ci_columns(name)].to_numpy(dtype=float)]
 
     verdicts = {
         "Judge": audit["judge"].map(names),
@@ -90,7 +90,11 @@ def _settings(tables: Tables) -> list[str]:
     verdicts = pd.concat([tables["audit_verdicts"], rows_of(tables, "verdicts")]).query("applied != ''")
     return [
         f"{judge} wrote its verdicts with {applied}."
-        + " It refused a temperature of 0, so they may differ if it is asked again." * ("temperature" not in applied)
+        + (
+            " It refused a temperature of 0, so they may differ if it is asked again."
+            if "temperature" not in applied
+            else ""
+        )
         for judge, applied in verdicts[["judge", "applied"]].drop_duplicates().to_numpy()
     ]
 
@@ -101,7 +105,7 @@ def _levels(levels: pd.DataFrame) -> Figure:
     figure, (axes,) = panels(1, len(measures), row_height(len(conditions), len(palette)), sharey=True)
     for axis, (measure, rows) in zip(axes, measures, strict=True):
         own = {series: palette[series] for series in rows["series"]}
-        forest(axis, rows, "condition", conditions, ends("relative"), own, scale=1)
+        forest(axis, rows, "condition", conditions, ci_columns("relative"), own, scale=1)
         axis.axvline(1, color=GREY, linestyle=":", linewidth=1)
         axis.set_xlim(left=0)
         axis.set_xlabel(_MEASURES[measure])

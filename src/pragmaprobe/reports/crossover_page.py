@@ -120,7 +120,7 @@ def _cell_distances(cells: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFra
             "undefined"
             if pd.isna(row["rank"])
             else f"{row['distance']:.3g}"
-            + f" ({row['relative']:.2f})" * pd.notna(row["relative"])
+            + (f" ({row['relative']:.2f})" if pd.notna(row["relative"]) else "")
             + f", rank {row['rank']}"
             for _, row in rows.iterrows()
         ]

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, ends, short_names
+from pragmaprobe.data.tidy import Tables, ci_columns, short_names
 from pragmaprobe.plots.drawing import level, title
 from pragmaprobe.plots.palettes import GREY, model_colours
 from pragmaprobe.reports.forest import forest, row_height
@@ -66,7 +66,7 @@ def estimate(numbers: Iterable[float], style: str) -> str:
 
 
 def _estimates(rows: pd.DataFrame, column: str, style: str) -> list[str]:
-    return [estimate(numbers, style) for numbers in rows[ends(column)].to_numpy(dtype=float)]
+    return [estimate(numbers, style) for numbers in rows[ci_columns(column)].to_numpy(dtype=float)]
 
 
 def _points(tables: Tables) -> Iterator[Exhibit]:
@@ -75,7 +75,13 @@ def _points(tables: Tables) -> Iterator[Exhibit]:
     figure, axes = wrapped_panels(len(sets), row_height(len(labels)) + 0.3, sharey=True)
     for axis, (dataset, rows) in zip(axes, sets, strict=True):
         forest(
-            axis, rows.assign(series="", name=rows["system"].map(names)), "name", labels, ends("points"), {"": GREY}, 1
+            axis,
+            rows.assign(series="", name=rows["system"].map(names)),
+            "name",
+            labels,
+            ci_columns("points"),
+            {"": GREY},
+            1,
         )
         axis.axvline((len(labels) + 1) / 2, color=GREY, linestyle=":", linewidth=1, label="ranks at random")
         axis.set_xlim(1, len(labels))

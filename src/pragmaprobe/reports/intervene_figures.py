@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pragmaprobe.data.tidy import arm_names, ends, where
+from pragmaprobe.data.tidy import arm_names, ci_columns, where
 from pragmaprobe.plots.drawing import curve, level, title
 from pragmaprobe.plots.palettes import GREY, LEVEL_COLOURS, colours
 from pragmaprobe.reports.forest import forest, row_height
@@ -34,7 +34,7 @@ def lens_figure(rows: pd.DataFrame) -> Figure:
     figure, ((margins, gap),) = panels(1, 2)
     for context, colour in zip(("literal", "implied"), LEVEL_COLOURS, strict=False):
         label = "literal context" if context == "literal" else "non-literal context"
-        curve(margins, rows, ends(f"{context}_margin"), colour, label=label)
+        curve(margins, rows, ci_columns(f"{context}_margin"), colour, label=label)
     curve(gap, rows, ("separation", "low", "high"), _ROLES["intent"], label="their difference")
     shuffled = (rows["shuffled_min"], rows["shuffled_max"])
     gap.fill_between(rows["layer"], *shuffled, color=_PALE, alpha=0.6, linewidth=0, label=_LABELS["shuffled"])
@@ -64,10 +64,10 @@ def erasure_figure(rows: pd.DataFrame) -> Figure:
     palette = {"unerased": "#000000"} | {_LABELS[role]: _ROLES[role] for role in _LABELS}
     unerased, named = where(rows, direction="intent").assign(series="unerased"), rows["direction"].map(_LABELS)
     measures = {
-        "The training groups' probe (%)": (ends("probe_after"), ends("probe_before")),
-        "A new probe (%)": (ends("new_probe_after"), ends("new_probe_before")),
+        "The training groups' probe (%)": (ci_columns("probe_after"), ci_columns("probe_before")),
+        "A new probe (%)": (ci_columns("new_probe_after"), ci_columns("new_probe_before")),
         "Change in separation (nats)": (["change", "low", "high"], None),
-        "KL on neutral text (nats)": (ends("kl"), None),
+        "KL on neutral text (nats)": (ci_columns("kl"), None),
     }
     for axis, (name, (columns, before)) in zip(axes.flat, measures.items(), strict=True):
         if before:
@@ -134,7 +134,7 @@ def graft_figure(rows: pd.DataFrame, sweep: pd.DataFrame) -> Figure:
             arms = where(sweep, metric=metric)
             arms = arms.assign(arm=arm_names(arms, arms), series="tuned on these blocks alone")
             order = list(dict.fromkeys(arms["arm"]))
-            forest(row[1], arms, "arm", order, ends("difference"), {arms["series"].iloc[0]: "#000000"}, scale)
+            forest(row[1], arms, "arm", order, ci_columns("difference"), {arms["series"].iloc[0]: "#000000"}, scale)
             row[1].set_ylabel("Depth sweep")
         for axis in row:
             axis.axvline(0, color=GREY, linestyle=":", linewidth=1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, ends, rows_of, short_names, where
+from pragmaprobe.data.tidy import Tables, ci_columns, rows_of, short_names, where
 from pragmaprobe.reports import intervene_figures as figures
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources, model_line
@@ -34,8 +34,8 @@ def conditions(tables: Tables) -> Iterator[tuple[str, str, dict[str, pd.DataFram
     )
     for number, (_, key) in enumerate(keys.iterrows(), 1):
         own = {name: rows for name, table in shown.items() if len(rows := where(table, **key[_CONDITION]))}
-        name = key["series"] + f" on {key['dataset']}" * (keys["dataset"].nunique() > 1)
-        yield name, f"-{number}" * (len(keys) > 1), own
+        name = key["series"] + (f" on {key['dataset']}" if keys["dataset"].nunique() > 1 else "")
+        yield name, (f"-{number}" if len(keys) > 1 else ""), own
 
 
 def intervene_page(tables: Tables, finding: str, skipped: Sequence[str], record: Mapping[str, Any]) -> Page:
@@ -44,7 +44,7 @@ def intervene_page(tables: Tables, finding: str, skipped: Sequence[str], record:
     with house_style():
         for name, suffix, own in found:
             for section in _methods(own, suffix, record):
-                title = f"{name}: " * (len(found) > 1) + section.title
+                title = (f"{name}: " if len(found) > 1 else "") + section.title
                 sections.append(Section(title, section.exhibits, section.points))
     design = [*(_design(name, own, record) for name, _, own in found), *_fits(record), *skipped]
     sections += [Section("Design, and what was skipped", points=design), Section("Limits", points=_LIMITS)]
@@ -55,8 +55,8 @@ def intervene_page(tables: Tables, finding: str, skipped: Sequence[str], record:
 def _separation(found: Sequence[tuple[str, str, Tables]], record: Mapping[str, Any]) -> Exhibit:
     rows = pd.concat(own["separation"].assign(name=name) for name, _, own in found)
     table = {"Model": rows["name"], "Separation": intervals(rows, ("separation", "low", "high"), "+.2f")}
-    table["Margin, literal context"] = intervals(rows, ends("literal_margin"), "+.1f")
-    table["Non-literal context"] = intervals(rows, ends("implied_margin"), "+.1f")
+    table["Margin, literal context"] = intervals(rows, ci_columns("literal_margin"), "+.1f")
+    table["Non-literal context"] = intervals(rows, ci_columns("implied_margin"), "+.1f")
     table |= {"Told apart": rows["told_apart"], "Not": rows["not_told_apart"], "Reversed": rows["reversed"]}
     caption = (
         "The margin is the log-probability of the implied reading minus that of the literal one, in nats. The "
@@ -75,8 +75,8 @@ def _methods(tables: Tables, suffix: str, record: Mapping[str, Any]) -> Iterator
             if "source" in table and len(rows := where(table, source=source))
         }
         ending, origin = (
-            suffix + "-stimuli" * (source == "stimuli"),
-            ", with the stimuli's direction" * (source == "stimuli"),
+            suffix + ("-stimuli" if source == "stimuli" else ""),
+            (", with the stimuli's direction" if source == "stimuli" else ""),
         )
         for title, name, build in _SECTIONS:
             if name in own:
@@ -90,14 +90,16 @@ def _methods(tables: Tables, suffix: str, record: Mapping[str, Any]) -> Iterator
         yield Section("Lens", [Exhibit(caption, figures.lens_figure(tables["lens"]), f"lens{suffix}")])
     grafts = tables["graft"].groupby("tuned", sort=False) if "graft" in tables else []
     for number, (tuned, rows) in enumerate(grafts, 1):
-        exhibits = _grafts(rows, rows_of(tables, "depth_sweep"), suffix + f"-tuned{number}" * (len(grafts) > 1))
+        exhibits = _grafts(
+            rows, rows_of(tables, "depth_sweep"), suffix + (f"-tuned{number}" if len(grafts) > 1 else "")
+        )
         yield Section(f"Grafts from {short_names(record['tuned'])[tuned]}", exhibits)
 
 
 def _steering(tables: Tables, suffix: str) -> list[Exhibit]:
     rows = tables["steering"]
     effect = figures.steering_figure(rows, ("change", "low", "high"), "Change in margin (nats)")
-    cost = figures.steering_figure(rows, ends("kl"), "KL on neutral text (nats)")
+    cost = figures.steering_figure(rows, ci_columns("kl"), "KL on neutral text (nats)")
     exhibits = [
         Exhibit(
             "The change in the margin, over both contexts. All directions are pushed equally far.",
@@ -141,7 +143,7 @@ def _patching(tables: Tables, suffix: str) -> list[Exhibit]:
             caption = "One token of the utterance at a time. Intervals, controls and costs are in tables/patching.csv."
             exhibits.append(Exhibit(caption, figures.token_figure(tokens), f"patching-tokens-{into}{suffix}"))
         whole = rows[(rows["direction"] == "whole") & (rows["span"] != "token")]
-        costs = whole.assign(cost=intervals(whole, ends("kl"), ".3f")).pivot(
+        costs = whole.assign(cost=intervals(whole, ci_columns("kl"), ".3f")).pivot(
             index="layer", columns="span", values="cost"
         )
         caption = "The KL, in nats, when the same changes are made to neutral text."
@@ -158,9 +160,9 @@ def _heads(tables: Tables, suffix: str) -> list[Exhibit]:
         "levels in the training groups. Crosses mark the heads that are ablated."
     )
     table = {"Chosen by": ablated["direction"], "Heads": ablated["heads"]}
-    table["Change in the gap"] = intervals(ablated, ends("gap_change"), "+.2f")
+    table["Change in the gap"] = intervals(ablated, ci_columns("gap_change"), "+.2f")
     table["Change in separation"] = intervals(ablated, ("change", "low", "high"), "+.3f")
-    table["KL on neutral text"] = intervals(ablated, ends("kl"), ".3f")
+    table["KL on neutral text"] = intervals(ablated, ci_columns("kl"), ".3f")
     ablation = (
         "Each set of heads is held at its mean output, in the held-out pairs, where the gap along the intent "
         f"direction is {ablated['gap'].iloc[0]:.2f}. Blocks count from 1, and heads from 0."
@@ -190,9 +192,11 @@ def _grafts(rows: pd.DataFrame, sweep: pd.DataFrame, suffix: str) -> list[Exhibi
     margins = where(rows, metric="margin")
     table = {"Graft": margins["graft"], "Blocks": margins["layers"]}
     table["Change in the gold's lead"] = intervals(margins, ("change", "low", "high"), "+.3f")
-    table["Share of the gain (%)"] = intervals(margins, ends("share"), ".0f", 100)
+    table["Share of the gain (%)"] = intervals(margins, ci_columns("share"), ".0f", 100)
     table["Change in separation"] = intervals(where(rows, metric="separation"), ("change", "low", "high"), "+.2f")
-    table["KL on neutral text"] = pd.Series(intervals(margins, ends("kl"), ".3f")).replace("undefined", "").tolist()
+    table["KL on neutral text"] = (
+        pd.Series(intervals(margins, ci_columns("kl"), ".3f")).replace("undefined", "").tolist()
+    )
     shares = (
         "The gold's lead is over the best other option, in nats per token, as in layer-depth. Into the tuned model, "
         "the share is that which is lost. Shares need not add up, as blocks work together."
@@ -205,7 +209,7 @@ def _claims(tables: Tables, method: str, caption: str) -> Exhibit:
     table = {"Layers": rows["layers"]} | ({"Outcome": rows["outcome"]} if rows["outcome"].nunique() > 1 else {})
     table["Intent"] = intervals(rows, ("effect", "low", "high"), "+.3f")
     table["Shuffled labels"] = [f"{row.shuffled_min:+.3f} to {row.shuffled_max:+.3f}" for row in rows.itertuples()]
-    table["Form"] = intervals(rows, ends("form"), "+.3f")
+    table["Form"] = intervals(rows, ci_columns("form"), "+.3f")
     outdone = {"Outdoes form": rows["beats_form"].map({True: "yes", False: "no"})}
     verdicts = verdict_columns(rows)
     if "verdict" in rows:

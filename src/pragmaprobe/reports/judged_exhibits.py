@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.arm_key import ARM
-from pragmaprobe.data.tidy import Tables, arm_names, ends, short_names
+from pragmaprobe.data.tidy import Tables, arm_names, ci_columns, short_names
 from pragmaprobe.reports.page import Browser, Exhibit
 from pragmaprobe.reports.views import intervals, labelled, lowest_seed
 
@@ -23,7 +23,7 @@ def shown_rows(tables: Tables, name: str) -> pd.DataFrame:
     models, seeds = len(answers[["model", "prompt_format"]].drop_duplicates()) > 1, answers["seed"].nunique() > 1
     arms = arm_names(rows, answers, "objective" if set(answers["layers"]) <= {"base", "all"} else "layers")
     labels = [
-        f"{row.series}, " * models + arm + f", seed {row.seed}" * (seeds and arm != "base")
+        (f"{row.series}, " if models else "") + arm + (f", seed {row.seed}" if seeds and arm != "base" else "")
         for row, arm in zip(rows.itertuples(), arms, strict=True)
     ]
     return rows.assign(series=labels)
@@ -36,7 +36,7 @@ def score_tables(tables: Tables, record: Mapping[str, Any]) -> Iterator[Exhibit]
         rows = shown_rows(tables, "lnrs")
         scores = {
             "LNRS": intervals(rows, ("lnrs", "low", "high"), ".3f"),
-            "RS": intervals(rows, ends("rs"), ".3f"),
+            "RS": intervals(rows, ci_columns("rs"), ".3f"),
             "Length factor": intervals(rows, ["length_factor"], ".3f"),
             "First place (points)": intervals(rows, ["order_effect"], "+.2f"),
         }
@@ -107,7 +107,9 @@ def browser(tables: Tables) -> list[Exhibit]:
         verdicts = judged[number].groupby("judge", sort=False) if number in judged else ()
         questions.setdefault(row.place, entry)["answers"].append(
             {
-                "by": row.series + f", sample {row.sample}" * bool(sampled) + " (cut off)" * row.cut_off,
+                "by": row.series
+                + (f", sample {row.sample}" if sampled else "")
+                + (" (cut off)" if row.cut_off else ""),
                 "text": row.answer,
                 "verdicts": [line for judge, own in verdicts for line in _verdict_lines(judges[judge], own)],
             }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pragmaprobe.data.tidy import Tables, ends, short_names
+from pragmaprobe.data.tidy import Tables, ci_columns, short_names
 from pragmaprobe.plots.drawing import title
 from pragmaprobe.plots.palettes import GREY, model_colours
 from pragmaprobe.reports.audit_page import audit_marks, audit_section
@@ -14,7 +14,7 @@ from pragmaprobe.reports.sources import answer_sources
 from pragmaprobe.reports.style import finish, house_style, panels
 
 _PANELS: Mapping[str, list[tuple[str, list[str], float]]] = {
-    "lnrs": [("RS", ends("rs"), 1), ("LNRS", ["lnrs", "low", "high"], 0.5)],
+    "lnrs": [("RS", ci_columns("rs"), 1), ("LNRS", ["lnrs", "low", "high"], 0.5)],
     "entailment": [("Probability that the answer entails the gold", ["entailment", "low", "high"], 1)],
 }
 

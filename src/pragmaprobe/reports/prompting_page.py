@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, ends, rows_of, where
+from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, ci_columns, rows_of, where
 from pragmaprobe.plots.palettes import model_colours
 from pragmaprobe.reports import prompting_figures as figures
 from pragmaprobe.reports.answer_exhibits import by_dataset, level_exhibit
@@ -130,7 +130,7 @@ def _states(tables: Tables, factors: list[str]) -> Iterator[Exhibit]:
             "change whose 95% band, which covers all layers but not all methods, excludes zero. Grey is undefined. "
             "A theory does something of its own only where its row differs from those of the controls."
         )
-        yield Exhibit(caption, figures.layer_maps(measures), "states" + f"-{number}" * (len(models) > 1))
+        yield Exhibit(caption, figures.layer_maps(measures), "states" + (f"-{number}" if len(models) > 1 else ""))
         shifts, cosines, changes = (
             where(table, layer=cosines["layer"].max())
             for table in (where(tables["similarity"], **own), cosines, changes)
@@ -138,8 +138,8 @@ def _states(tables: Tables, factors: list[str]) -> Iterator[Exhibit]:
         table = {
             "Method": shifts["method"].tolist(),
             "Shift": intervals(shifts, ["shift"], ".2f"),
-            "Its cosine with the direction": intervals(cosines, ends("shift_cosine"), "+.2f"),
-            "The direction's cosine with itself": intervals(cosines, ends("direction_cosine"), ".2f"),
+            "Its cosine with the direction": intervals(cosines, ci_columns("shift_cosine"), "+.2f"),
+            "The direction's cosine with itself": intervals(cosines, ci_columns("direction_cosine"), ".2f"),
             f"Change in {lead}": intervals(changes, ("change", "low", "high"), "+.2f"),
         }
         yield Exhibit(f"{series} at its last layer, with 95% intervals.", pd.DataFrame(table))

@@ -37,7 +37,7 @@ def _rounds(tables: Tables, images: Sequence[str], kind: str) -> list[dict[str, 
             image for place, image in enumerate(pool) if place <= MOST_DISTRACTORS or image in set(heard["choice"])
         ]
         rows = [
-            [row.speaker, row.caption + " [cut off]" * row.cut_off]
+            [row.speaker, row.caption + (" [cut off]" if row.cut_off else "")]
             + [_choice(each, labels) for each in where(heard, speaker=row.speaker).itertuples()]
             for row in where(captions, image=target).itertuples()
         ]

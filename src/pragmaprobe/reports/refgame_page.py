@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, ends, short_names, where
+from pragmaprobe.data.tidy import Tables, ci_columns, short_names, where
 from pragmaprobe.plots.drawing import title
 from pragmaprobe.plots.palettes import GREY, LEVEL_COLOURS, colours
 from pragmaprobe.reports import depth_figures
@@ -61,7 +61,7 @@ def _recall(recall: pd.DataFrame, tuned: Mapping[str, str]) -> list[Exhibit]:
         rows.append(
             {"Listener": listener, "Distractors": kind, "Speaker": speaker}
             | {f"At {k} (%)": level for k, level in levels}
-            | {"Change at 1": interval(100 * first[ends("change")], "+.0f", ""), "Words": f"{first['words']:.1f}"}
+            | {"Change at 1": interval(100 * first[ci_columns("change")], "+.0f", ""), "Words": f"{first['words']:.1f}"}
             | {"Cut off (%)": f"{100 * first['cut_off']:.0f}"}
         )
     chances = ", ".join(f"{100 * row.chance:.1f}% at {row.k}" for row in recall.drop_duplicates("k").itertuples())
@@ -94,7 +94,7 @@ def _recall_figure(recall: pd.DataFrame, tuned: Mapping[str, str]) -> Figure:
 def _listeners(tables: Tables, record: Mapping[str, Any], roles: Mapping[str, str]) -> list[str]:
     recall, settings, facts = tables["recall"], record["settings"], record["listeners"]
     points = [
-        f"The listener {name}{role}{',' * bool(role)} {_KINDS[facts[name]['kind']].format(**facts[name])}"
+        f"The listener {name}{role}{',' if role else ''} {_KINDS[facts[name]['kind']].format(**facts[name])}"
         for name, role in roles.items()
     ]
     if settings["samples"]:
@@ -149,8 +149,11 @@ def _sources(tables: Tables, record: Mapping[str, Any]) -> Section:
         *dict.fromkeys(entry["credit"] for sets in record["data"].values() for entry in sets.values()),
         settings_line(record),
         *(f"The recipe of {method}: {spelled_out(recipe)}." for method, recipe in record["recipes"].items()),
-        "The scores shown are the lowest seed's, and the tables hold them all."
-        * (tables["arms"]["seed"].nunique() > 1),
+        (
+            "The scores shown are the lowest seed's, and the tables hold them all."
+            if tables["arms"]["seed"].nunique() > 1
+            else ""
+        ),
         "The game follows Wu et al. (2024). Captions are greedy, and states are those of the prompt's last token. "
         "Intervals cover the draw of targets, and neither training nor the overlap of pools. Every number here is in "
         "tables/, and the versions and hashes are in run.json.",

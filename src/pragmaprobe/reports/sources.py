@@ -45,7 +45,7 @@ def sources_section(record: Mapping[str, Any] | None, method: str) -> Section:
         *(model_line(name, facts) for name, facts in record["models"].items()),
         record["data"]["credit"],
         settings_line(record),
-        "The page shows each model's lowest seed, and the tables hold them all." * (len(record["seeds"]) > 1),
+        ("The page shows each model's lowest seed, and the tables hold them all." if len(record["seeds"]) > 1 else ""),
         "Each state is that of the prompt's last token. Layer 0 is the first block's input, and the last layer is "
         f"read {'after' if record['settings']['final_norm'] else 'before'} the final norm.",
         f"{method} Every number here is in tables/, and the versions and hashes are in run.json.",
@@ -81,7 +81,11 @@ def answer_sources(tables: Tables, record: Mapping[str, Any], method: str) -> Se
         *(f"The judge {model_line(name, facts)}" for name, facts in record.get("judges", {}).items()),
         *dict.fromkeys(entry["credit"] for entry in record["data"].values()),
         settings_line(record),
-        "The page shows each model's lowest seed, and the tables hold them all." * (len(record.get("seeds", ())) > 1),
+        (
+            "The page shows each model's lowest seed, and the tables hold them all."
+            if len(record.get("seeds", ())) > 1
+            else ""
+        ),
         f"{method} Every number here is in tables/, and the versions and hashes are in run.json.",
     ]
     return Section("Method and sources", exhibits, list(filter(None, points)))

@@ -53,7 +53,9 @@ def _papers_table(tables: Tables) -> Exhibit:
     for row in rows.itertuples():
         scale, style = (100, ".1f") if row.metric == "accuracy" else (1, ".3f")
         values = [scale * each for each in (row.value, row.seed_low, row.seed_high)][: 3 if row.seeds > 1 else 1]
-        heading = f"{row.dataset}, {_METRICS[row.metric]}" + f", by {judges[row.rule]}" * (row.metric != "accuracy")
+        heading = f"{row.dataset}, {_METRICS[row.metric]}" + (
+            f", by {judges[row.rule]}" if row.metric != "accuracy" else ""
+        )
         fewer = f" (seeds: {row.seeds})" if row.layers != "base" and row.seeds < most else ""
         table.setdefault(row.series, {"Arm": row.series})[heading] = interval(values, style) + fewer
     caption = f"Means over seeds ({most}), with 95% intervals across them. The intervals over items follow below."
@@ -67,7 +69,7 @@ def _retention(tables: Tables, record: Mapping[str, Any], heading: str, suffix: 
     changes = 100 * rows[["difference", "difference_low", "difference_high"]].to_numpy(dtype=float)
     table = {
         "Task": rows["task"],
-        "Arm": rows["series"] + [f", seed {seed}" * pd.notna(seed) for seed in rows["seed"]],
+        "Arm": rows["series"] + [(f", seed {seed}" if pd.notna(seed) else "") for seed in rows["seed"]],
         "Accuracy (%)": intervals(rows, ["accuracy", "low", "high"], ".1f", 100),
         "Change (points)": [interval(change, "+.1f", missing="") for change in changes],
         "Reliable": rows["reliable"].map({True: "yes", False: "no"}).where(rows["layers"] != "base", ""),
@@ -85,8 +87,8 @@ def _retention(tables: Tables, record: Mapping[str, Any], heading: str, suffix: 
     cut = rows.groupby("task")["truncated"].max()
     points = [
         f"{task}: {facts['items']} items from {facts['source']}, with {facts['shots']} shots, by {facts['metric']}."
-        + f" They come from {facts['subjects']} subjects." * (facts["subjects"] > 1)
-        + f" Prompts that were too long for the model, and lost their start: {cut[task]}." * bool(cut[task])
+        + (f" They come from {facts['subjects']} subjects." if facts["subjects"] > 1 else "")
+        + (f" Prompts that were too long for the model, and lost their start: {cut[task]}." if cut[task] else "")
         for task, facts in record["retention"].items()
         if task in cut
     ]
@@ -111,6 +113,6 @@ def _during(tables: Tables, suffix: str) -> list[Exhibit]:
         caption = (
             f"The search: each objective trains for {rows['steps'].max()} steps at each rate, and the best accuracy on "
             "dev questions wins. Bars are 95% intervals. No test question has a part in it."
-        ) + f" Trials that diverged: {rows['diverged'].sum()}." * bool(rows["diverged"].any())
+        ) + (f" Trials that diverged: {rows['diverged'].sum()}." if rows["diverged"].any() else "")
         exhibits.append(Exhibit(caption, figures.search(rows, palette), f"search{suffix}"))
     return exhibits

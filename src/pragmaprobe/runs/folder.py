@@ -41,20 +41,20 @@ class RunFolder:
         self.record = record
         self._opening = uuid.uuid4().hex
 
-    def claim(self, **facts: Any) -> None:
+    def pin(self, **facts: Any) -> None:
         """Record facts that the results depend on, or refuse if the folder holds results that had other ones.
 
         A value, at any depth, may be a `Fact`, which brings its own comparison.
         """
         self.note(**{name: self._agreed(self.record, name, value) for name, value in facts.items()})
 
-    def claim_entry(self, section: str, name: str, facts: Mapping[str, Any]) -> None:
-        """Like `claim`, for one entry of a section that may grow, such as the models."""
+    def pin_entry(self, section: str, name: str, facts: Mapping[str, Any]) -> None:
+        """Like `pin`, for one entry of a section that may grow, such as the models."""
         entries = self.record.get(section, {})
         self.note(**{section: {**entries, name: self._agreed(entries, name, facts)}})
 
     def release(self, name: str) -> None:
-        """Take back a claim on which no result rests, so that its settings can still be mended."""
+        """Unpin a fact on which no result rests, so that its settings can still be mended."""
         self.record.pop(name, None)
 
     def note(self, **facts: Any) -> None:

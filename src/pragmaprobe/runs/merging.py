@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from pragmaprobe.errors import CannotWrite, PragmaprobeError
-from pragmaprobe.models.identity import Claim
+from pragmaprobe.models.identity import IdentityCheck
 from pragmaprobe.models.trial import tolerance
 from pragmaprobe.reports.report_spec import FROM_STATES
 from pragmaprobe.runs.facts import Conflict, agreed
@@ -112,7 +112,7 @@ def _joined(place: tuple[str, ...], held: Any, new: Any) -> Any:
         both = {key: _joined((*place, key), held[key], new[key]) if key in new else held[key] for key in held}
         if isinstance(held.get("identity"), dict) and isinstance(new.get("identity"), dict):
             rounding = tolerance(getattr(torch, held["dtype"]), quantized="quantized" in held)
-            if clause := Claim(new["identity"], rounding).conflict(held["identity"]):
+            if clause := IdentityCheck(new["identity"], rounding).conflict(held["identity"]):
                 raise Conflict(f"{place[-1]} was another model there, as {clause}")
         return both | {key: value for key, value in new.items() if key not in held}
     if place[0] == "left_out" and place[-1] == "models":

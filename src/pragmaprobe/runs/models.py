@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.devices import pick_device, pick_dtype
-from pragmaprobe.models.endpoints import Endpoint
+from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.engine.layouts import Item
+from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.entailment import Entailer
-from pragmaprobe.models.generation import LocalRespondent
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.generation.endpoints import Endpoint
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import Respondent
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
-from pragmaprobe.models.replies import Respondent
-from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.provenance import describe_model, note_environment
 
@@ -61,7 +61,7 @@ class ModelSpec:
 @dataclass(frozen=True, eq=False)
 class LocalModel(ModelSpec):
     source: ModelSource
-    outline: Model
+    meta_model: Model
     """The model without its weights."""
     loading: Mapping[str, Any]
     """The arguments of `load_model`."""
@@ -73,11 +73,11 @@ class LocalModel(ModelSpec):
 
     @cached_property
     def size(self) -> int:
-        return sum(weight.numel() for weight in self.outline.network.parameters())
+        return sum(weight.numel() for weight in self.meta_model.network.parameters())
 
     def load(self, folder: RunFolder) -> Any:
         model = self.prepared(load_model(self.source, **self.loading))
-        folder.claim_entry(self.section, self.name, self.facts(model))
+        folder.pin_entry(self.section, self.name, self.facts(model))
         note_environment(folder, model)
         return model
 
@@ -93,8 +93,8 @@ class LocalModel(ModelSpec):
     def cost(self, texts: Sequence[str], prompt_format: PromptFormat | None = None, max_new_tokens: int = 0) -> Cost:
         """The cost of reading these texts, and of replying to them. A text that is too long is refused."""
         prompter = self.prompters[prompt_format or self.formats[0]]
-        prompts = list(map(LocalRespondent(self.outline, prompter).ids, texts))
-        refuse_long_items(self.outline, [Item(prompt) for prompt in prompts])
+        prompts = list(map(LocalRespondent(self.meta_model, prompter).ids, texts))
+        refuse_long_items(self.meta_model, [Item(prompt) for prompt in prompts])
         return Cost(len(prompts), count_nodes(prompts), len(prompts) * max_new_tokens)
 
     def columns(self, cost: Cost) -> dict[str, object]:
@@ -109,13 +109,13 @@ class ServedModel(ModelSpec):
     formats: tuple[PromptFormat, ...] = ("chat",)
 
     def load(self, folder: RunFolder) -> Endpoint:
-        """An address is claimed only once it has answered, so that a mistyped one can be mended."""
+        """An address is pinned only once it has answered, so that a mistyped one can be mended."""
         if self.name in folder.record.get(self.section, {}):
             self.has_answered(folder)
         return self.endpoint
 
     def has_answered(self, folder: RunFolder) -> None:
-        folder.claim_entry(self.section, self.name, self.endpoint.describe())
+        folder.pin_entry(self.section, self.name, self.endpoint.describe())
 
     def respondent(self, model: Endpoint, prompt_format: PromptFormat) -> Respondent:
         return model
@@ -141,11 +141,11 @@ class EntailmentModel(ModelSpec):
         return self.entailer.parameters
 
     def load(self, folder: RunFolder) -> Entailer:
-        folder.claim_entry(self.section, self.name, self.entailer.describe())
+        folder.pin_entry(self.section, self.name, self.entailer.describe())
         return self.entailer
 
 
-def outline_of(source: ModelSource, loading: Mapping[str, Any]) -> Model:
+def meta_model_of(source: ModelSource, loading: Mapping[str, Any]) -> Model:
     """A model's configuration, tokenizer and template, on which all input is checked before any weights are read."""
     return load_model(
         source,
@@ -156,14 +156,14 @@ def outline_of(source: ModelSource, loading: Mapping[str, Any]) -> Model:
 
 
 def prompters_for(
-    outline: Model, formats: Sequence[PromptFormat], system: str | None, template_options: Mapping[str, Any]
+    meta_model: Model, formats: Sequence[PromptFormat], system: str | None, template_options: Mapping[str, Any]
 ) -> dict[PromptFormat, Prompter]:
     """By default in a chat, if the model has a template. Beside a chat, raw text does without the chat's options."""
-    formats = formats or ["chat" if outline.chat_template else "raw"]
+    formats = formats or ["chat" if meta_model.chat_template else "raw"]
     return {
-        each: Prompter(outline, each)
+        each: Prompter(meta_model, each)
         if each == "raw" and "chat" in formats
-        else Prompter(outline, each, system, template_options)
+        else Prompter(meta_model, each, system, template_options)
         for each in formats
     }
 

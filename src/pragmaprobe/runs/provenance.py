@@ -14,12 +14,12 @@ from pragmaprobe import __version__
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.devices import dtype_name
-from pragmaprobe.models.edits import in_force
+from pragmaprobe.models.engine.edits import in_force
 from pragmaprobe.models.fingerprint import config_hash, weights_hash
+from pragmaprobe.models.generation.replies import ReplyStore
 from pragmaprobe.models.identity import Identity, has_hooks
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.replies import ReplyStore
-from pragmaprobe.processes import team
+from pragmaprobe.processes import process_group
 from pragmaprobe.runs.facts import UNREPEATABLE
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.storage import digest
@@ -41,7 +41,7 @@ _LIBRARIES = (
 
 
 def describe_model(model: Model) -> dict[str, Any]:
-    """For a run folder to claim."""
+    """For a run folder to pin."""
     identity = None if has_hooks(model) else Identity.of(model)
     return {
         "revision": model.revision,
@@ -52,7 +52,7 @@ def describe_model(model: Model) -> dict[str, Any]:
         "config_hash": config_hash(model),
         "chat_template_hash": model.chat_template and digest(model.chat_template),
         **({"edits_hash": digest(in_force(model))} if in_force(model) else {}),
-        "identity": identity.claim() if identity else UNREPEATABLE,
+        "identity": identity.pin() if identity else UNREPEATABLE,
     }
 
 
@@ -76,12 +76,12 @@ def note_environment(run: RunFolder, model: Model) -> None:
     if find_spec("open_clip"):
         libraries["open_clip_torch"] = version("open_clip_torch")
     here = {"device": model.device.type, "python": platform.python_version(), "pragmaprobe": __version__, **libraries}
-    known, first = run.record.get("environments", []), team().gather(here)[0]
+    known, first = run.record.get("environments", []), process_group().gather(here)[0]
     run.note(environments=known if first in known else [*known, first])
 
 
 def reply_store(run: RunFolder) -> ReplyStore:
-    """Take it after the model that replies has been claimed."""
+    """Take it after the model that replies has been pinned."""
     described = {**run.record.get("judges", {}), **run.record.get("models", {})}
     counts = Counter(facts.get("weights_hash") for facts in described.values())
     return ReplyStore(run.path / "replies", {weights for weights, count in counts.items() if weights and count > 1})

@@ -58,7 +58,7 @@ def publish_states(study: str, analysis: Analysis, states_hash: Callable[[], str
     with open_study(Path(out), None) as run:
         if "models" in run.record:
             raise PragmaprobeError(f"{out} holds a run that read its own models. Choose another `out`.")
-        run.claim(study=study, **{FROM_STATES: states_hash()})
+        run.pin(study=study, **{FROM_STATES: states_hash()})
         return publish(run, study, analysis)
 
 
@@ -120,7 +120,7 @@ def _choose_texts(run: RunFolder, hide_texts: bool | None) -> None:
         # In version 0.1.0, only the page showed that a run had hidden its sentences or images.
         hide_texts = lacks_texts(_stored_facts(run)) or None
     if hide_texts is not None:
-        # It is written with the first claim, so a command of another study changes nothing.
+        # It is written with the first pinned fact, so a command of another study changes nothing.
         run.record["texts"] = "hidden" if hide_texts else "shown"
 
 

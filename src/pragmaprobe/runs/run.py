@@ -11,7 +11,7 @@ from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.tuned_layers import needs_float32
 from pragmaprobe.options import RunOptions, Settings
 from pragmaprobe.runs.folder import RunFolder
-from pragmaprobe.runs.models import LocalModel, known_options, outline_of, prompters_for
+from pragmaprobe.runs.models import LocalModel, known_options, meta_model_of, prompters_for
 from pragmaprobe.runs.parts import finished_tables
 
 S = TypeVar("S", bound=RunOptions)
@@ -67,12 +67,14 @@ class Run(Generic[S, T]):
         """`for_judges` are the template options that a judge takes, and that this model therefore need not know."""
         settings = cast(Settings, self.settings)
         loading = self.loading | {"chat_template": settings.chat_template}
-        outline = outline_of(self.source(name), loading)
+        meta_model = meta_model_of(self.source(name), loading)
         known = (
-            known_options(outline, settings.template_option) if "chat" in (settings.prompt_format or ["chat"]) else {}
+            known_options(meta_model, settings.template_option)
+            if "chat" in (settings.prompt_format or ["chat"])
+            else {}
         )
         options = {
             key: value for key, value in settings.template_option.items() if key in known or key not in for_judges
         }
-        prompters = prompters_for(outline, settings.prompt_format, settings.system, options)
-        return LocalModel(name, self.source(name), outline, loading, prompters)
+        prompters = prompters_for(meta_model, settings.prompt_format, settings.system, options)
+        return LocalModel(name, self.source(name), meta_model, loading, prompters)

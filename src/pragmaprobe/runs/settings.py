@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from pragmaprobe.data.columns import column_pairs
+from pragmaprobe.data.readers.columns import column_pairs
 from pragmaprobe.data.sources import COPY_SUFFIX, source_names
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.loading import ModelSource, load_model
@@ -53,7 +53,7 @@ def gather(
 
 
 def matched(settings: RunOptions, record: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that all of a run's parts share, for its folder to claim. `record` is run.json."""
+    """The options that all of a run's parts share, for its folder to pin. `record` is run.json."""
     values = settings.model_dump(mode="json", include=settings.named("match", "inherit"))
     for name in values.keys() - record.get("settings", values).keys():
         before = settings.rules()[name].before

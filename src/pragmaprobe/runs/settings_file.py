@@ -8,7 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from pragmaprobe.data.limits import read_text
+from pragmaprobe.data.readers.limits import read_text
 from pragmaprobe.data.sources import COPY_SUFFIX, held, save_copy
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.models.loading import ModelSource, load_model

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar, cast
 
 import joblib
 
-from pragmaprobe.data.columns import renaming
 from pragmaprobe.data.questions import QuestionSet
+from pragmaprobe.data.readers.columns import renaming
 from pragmaprobe.data.sources import holding
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables
@@ -91,11 +91,11 @@ class Study(Generic[S, T]):
                 raise PragmaprobeError(f"{run.folder.path} holds an analysis of given states. Choose another --out.")
             if "outputs" in run.record and "commands" not in run.record:
                 run.record["began_earlier"] = True
-            run.folder.claim(study=self.name)
+            run.folder.pin(study=self.name)
             facts = {"settings": matched(run.settings, run.record), **(self.facts or _input_facts)(run)}
             if self._is_own:
                 facts[CODE] = code_hash([*filter(None, [self.load]), *self.stages])
-            run.folder.claim(**facts)
+            run.folder.pin(**facts)
             if self.prepare:
                 self.prepare(run)
             yield

@@ -62,9 +62,9 @@ class TrainingQuestions:
 
     @classmethod
     def of(
-        cls, outlines: Mapping[str, Model | str], tests: Sequence[str], data_dir: Path | None, out: Path
+        cls, meta_models: Mapping[str, Model | str], tests: Sequence[str], data_dir: Path | None, out: Path
     ) -> "TrainingQuestions":
-        found = {name: training_hashes(outline, tests, data_dir) for name, outline in outlines.items()}
+        found = {name: training_hashes(meta_model, tests, data_dir) for name, meta_model in meta_models.items()}
         trained = cls({name: hashes for name, (hashes, _) in found.items()}, out, earlier_record(out.expanduser()))
         for name, (_, lost) in found.items():
             if lost:

@@ -17,8 +17,8 @@ from pragmaprobe.tuning.export import export
 from pragmaprobe.tuning.preferences import Preferences
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
 from pragmaprobe.tuning.reference import Reference
-from pragmaprobe.tuning.trainer import Lesson
-from pragmaprobe.tuning.training import Tuned, Watch, train
+from pragmaprobe.tuning.trainer import TrainingJob
+from pragmaprobe.tuning.training import Callbacks, Tuned, train
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def tune_arm(
     reference: Reference,
     recipe: Recipe,
     resources: Resources,
-    watch: Watch,
+    callbacks: Callbacks,
     *,
     keep: Destination | None = None,
     earlier: Curve | None = None,
@@ -69,11 +69,11 @@ def tune_arm(
 
     `earlier` is the curve of a stored training of this arm, which a second one must repeat.
     """
-    lesson = Lesson(questions.questions, reference.logprobs, arm.objective, recipe, arm.seed, reference.frozen)
-    tuned = train(base, arm.scope, lesson, resources, watch)
+    job = TrainingJob(questions.questions, reference.logprobs, arm.objective, recipe, arm.seed, reference.frozen)
+    tuned = train(base, arm.scope, job, resources, callbacks)
     if not same_training(earlier, [asdict(step) for step in tuned.curve]):
-        if watch.checkpoint:
-            watch.checkpoint.remove()
+        if callbacks.checkpoint:
+            callbacks.checkpoint.remove()
         raise PragmaprobeError(
             f"Tuning {arm} again gave other losses than the run folder holds, so its rows would mix two models. Run "
             "this on the device that made that folder, or choose another --out and add --keep-weights."
@@ -94,14 +94,14 @@ def same_training(first: Curve | None, second: Curve | None) -> bool:
     return len(first) == len(second) and np.allclose(losses[0], losses[1], rtol=1e-3, atol=1e-5)
 
 
-def arm_facts(outline: Model, arm: Arm, train: Preferences, recipe: Recipe) -> dict[str, Any]:
-    layers, trainable = arm.scope.blocks(outline), count_trainable(outline, arm.scope)
+def arm_facts(meta_model: Model, arm: Arm, train: Preferences, recipe: Recipe) -> dict[str, Any]:
+    layers, trainable = arm.scope.blocks(meta_model), count_trainable(meta_model, arm.scope)
     steps = recipe.steps(len(train.questions))
     return {
         "first_layer": layers.first,
         "last_layer": layers.last,
         "trainable_parameters": trainable,
-        "trainable_share": trainable / outline.network.num_parameters(),
+        "trainable_share": trainable / meta_model.network.num_parameters(),
         "learning_rate": recipe.learning_rate,
         "questions": len(train.questions),
         "pairs": train.pairs,

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from pragmaprobe.errors import PragmaprobeError, first_line
-from pragmaprobe.processes import on_first, team
+from pragmaprobe.processes import on_first, process_group
 from pragmaprobe.storage import replacing
 from pragmaprobe.tuning.arms import Weights
 
@@ -64,7 +64,7 @@ class Checkpoint:
         kept = {}
         for key, tensor in {**weights, **states}.items():
             gathered = whole(tensor)
-            if team().rank == 0:
+            if process_group().rank == 0:
                 kept[key] = gathered.cpu()
         on_first(save_tensors)(self.path, kept, {"format": FORMAT, "curve": json.dumps(curve)})
 

@@ -10,7 +10,7 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.tuning.arms import trainable
 from pragmaprobe.tuning.passes import batches
-from pragmaprobe.tuning.trainer import Lesson
+from pragmaprobe.tuning.trainer import TrainingJob
 
 LARGEST_MEAN_SQUARE = 1e6
 """A trained network's is near 1 or below. Its norms can turn exploded weights into finite, meaningless output."""
@@ -20,7 +20,7 @@ class Diverged(PragmaprobeError):
     """The loss, its gradient, the weights or their output are not finite, or the weights have exploded."""
 
 
-def loss_change(model: Model, lesson: Lesson, step: int) -> float:
+def loss_change(model: Model, job: TrainingJob, step: int) -> float:
     """The model's loss on that step's batch, minus the base's: SFT's loss for SFT, and DPO's for all the others.
 
     Raises `Diverged`, with a clause that says what is wrong, for a model that is of no use.
@@ -29,18 +29,18 @@ def loss_change(model: Model, lesson: Lesson, step: int) -> float:
     squares = sum(torch.linalg.vector_norm(weight.detach()).item() ** 2 for weight in weights)
     if not squares <= LARGEST_MEAN_SQUARE * sum(weight.numel() for weight in weights):
         raise Diverged("the weights have exploded")
-    batch = batches(len(lesson.questions), lesson.recipe, lesson.seed)[step - 1]
+    batch = batches(len(job.questions), job.recipe, job.seed)[step - 1]
     try:
-        scores = score_branches(model, [lesson.questions[index] for index in batch], cache=False).logprobs
+        scores = score_branches(model, [job.questions[index] for index in batch], cache=False).logprobs
     except PragmaprobeError as error:
         # The step has just run these very questions, so the engine has nothing else to refuse.
         raise Diverged("the model's output is not finite") from error
-    return _loss(lesson, batch, scores) - _loss(lesson, batch, [lesson.reference[index] for index in batch])
+    return _loss(job, batch, scores) - _loss(job, batch, [job.reference[index] for index in batch])
 
 
-def _loss(lesson: Lesson, batch: Sequence[int], logprobs: Sequence[Sequence[float]]) -> float:
-    if lesson.objective == "sft":
-        return -sum(own[0] for own in logprobs) / sum(len(lesson.questions[index].options[0]) for index in batch)
-    ratios = [np.subtract(own, lesson.reference[index]) for index, own in zip(batch, logprobs, strict=True)]
-    margins = lesson.recipe.beta * np.concatenate([ratio[0] - ratio[1:] for ratio in ratios])
+def _loss(job: TrainingJob, batch: Sequence[int], logprobs: Sequence[Sequence[float]]) -> float:
+    if job.objective == "sft":
+        return -sum(own[0] for own in logprobs) / sum(len(job.questions[index].options[0]) for index in batch)
+    ratios = [np.subtract(own, job.reference[index]) for index, own in zip(batch, logprobs, strict=True)]
+    margins = job.recipe.beta * np.concatenate([ratio[0] - ratio[1:] for ratio in ratios])
     return float(np.logaddexp(0, -margins).mean())

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pragmaprobe.models.frozen import Frozen, can_freeze
+from pragmaprobe.models.engine.frozen import Frozen, can_freeze
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.scoring import as_items, by_prompt, score_branches

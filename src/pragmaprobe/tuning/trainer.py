@@ -17,15 +17,15 @@ from trl import DPOConfig, DPOTrainer
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.engine import logprobs_with_gradient
-from pragmaprobe.models.forward import Start
-from pragmaprobe.models.frozen import Frozen
+from pragmaprobe.models.engine.engine import logprobs_with_gradient
+from pragmaprobe.models.engine.forward import Start
+from pragmaprobe.models.engine.frozen import Frozen
+from pragmaprobe.models.engine.layouts import Item, Layout
 from pragmaprobe.models.launch import asks_for_fsdp
-from pragmaprobe.models.layouts import Item, Layout
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.scoring import as_items
-from pragmaprobe.processes import team
+from pragmaprobe.processes import process_group
 from pragmaprobe.tuning.arms import fork
 from pragmaprobe.tuning.passes import Pass, batches, cut, passes_per_process
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
@@ -34,7 +34,7 @@ _OPTIMIZERS = {"adamw": "adamw_torch_fused", "rmsprop": "rmsprop"}
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingJob:
     """All that decides a training run, apart from the model."""
 
     questions: Sequence[Branches]
@@ -61,21 +61,21 @@ class PackedTrainer(DPOTrainer):
     accelerator: Any
 
     def __init__(
-        self, arm: Model, lesson: Lesson, resources: Resources, folder: Path, done: int = 0, below: int = 0
+        self, arm: Model, job: TrainingJob, resources: Resources, folder: Path, done: int = 0, below: int = 0
     ) -> None:
         """`done` steps are skipped. `below` blocks lie under the first tuned one."""
-        self._arm, self._lesson, self._done, self._below = arm, lesson, done, below
+        self._arm, self._lesson, self._done, self._below = arm, job, done, below
         self._seen: list[tuple[float, float, np.ndarray]] = []
-        each = passes_per_process(lesson.objective, lesson.recipe, resources, team().size)
-        left = batches(len(lesson.questions), lesson.recipe, lesson.seed)[done:]
+        each = passes_per_process(job.objective, job.recipe, resources, process_group().size)
+        left = batches(len(job.questions), job.recipe, job.seed)[done:]
         self._passes = [
-            one for batch in left for one in cut(batch, each * team().size, lesson.questions, lesson.objective)
+            one for batch in left for one in cut(batch, each * process_group().size, job.questions, job.objective)
         ]
         super().__init__(
             model=arm.network,
             # Never run, and holds no memory. Given none, TRL would load a second model, or hash this one's weights.
             ref_model=fork(arm, None).network,
-            args=_arguments(lesson, resources, each, arm.device, folder),
+            args=_arguments(job, resources, each, arm.device, folder),
             data_collator=lambda rows: rows[0],
             train_dataset=Dataset.from_dict({"pass": range(len(self._passes))}),
             # The trainer gives its tokenizer a pad token, if it has none.
@@ -108,11 +108,13 @@ class PackedTrainer(DPOTrainer):
             ratios = np.array(scores) - self._lesson.reference[index][: len(scores)]
             self._seen.append((scores[0], ratios[0], self.beta * (ratios[0] - ratios[1:])))
         # The processes' gradients are averaged.
-        return loss * own.share * team().size
+        return loss * own.share * process_group().size
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
-            golds, changes, margins = zip(*(row for rows in team().gather(self._seen) for row in rows), strict=True)
+            golds, changes, margins = zip(
+                *(row for rows in process_group().gather(self._seen) for row in rows), strict=True
+            )
             logs |= {"gold_logprob": float(np.mean(golds)), "gold_logprob_change": float(np.mean(changes))}
             if self._lesson.objective != "sft":
                 logs["reward_margin"] = float(np.concatenate(margins).mean())
@@ -182,7 +184,7 @@ class PackedTrainer(DPOTrainer):
             raise PragmaprobeError(
                 "Launch with no DeepSpeed and with mixed_precision 'no'; --dtype sets the precision."
             )
-        if self.args.world_size != team().size:
+        if self.args.world_size != process_group().size:
             raise PragmaprobeError("Several processes are running; tune inside `with pp.across_processes():`.")
 
     def _init_training_state(self, *args: Any) -> Any:
@@ -198,11 +200,11 @@ class PackedTrainer(DPOTrainer):
         """Send none, even if huggingface_hub was imported before this package could switch it off."""
 
 
-def _arguments(lesson: Lesson, resources: Resources, passes: int, device: torch.device, folder: Path) -> DPOConfig:
-    recipe = lesson.recipe
+def _arguments(job: TrainingJob, resources: Resources, passes: int, device: torch.device, folder: Path) -> DPOConfig:
+    recipe = job.recipe
     args = DPOConfig(
         output_dir=str(folder),
-        loss_type="sigmoid" if lesson.objective in ("dpo", "sft") else lesson.objective,
+        loss_type="sigmoid" if job.objective in ("dpo", "sft") else job.objective,
         beta=recipe.beta,
         label_smoothing=recipe.label_smoothing,
         learning_rate=recipe.learning_rate,
@@ -212,10 +214,10 @@ def _arguments(lesson: Lesson, resources: Resources, passes: int, device: torch.
         gradient_accumulation_steps=passes,
         # Or else FSDP would hold whole gradients between a step's passes.
         accelerator_config={"gradient_accumulation_kwargs": {"sync_each_batch": asks_for_fsdp()}},
-        max_steps=lesson.steps,
+        max_steps=job.steps,
         optim=_OPTIMIZERS[recipe.optimizer],
         max_grad_norm=recipe.max_grad_norm,
-        seed=lesson.seed,
+        seed=job.seed,
         use_cpu=device.type == "cpu",
         # The engine applies the model's own precision, the same as when it computed the reference.
         bf16=False,

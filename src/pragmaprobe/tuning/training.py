@@ -14,17 +14,17 @@ from transformers.integrations import get_available_reporting_integrations
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.devices import pick_device
+from pragmaprobe.models.engine.oom_retry import halved
 from pragmaprobe.models.launch import asks_for_fsdp
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.shrinking import halved
-from pragmaprobe.processes import team
+from pragmaprobe.processes import process_group
 from pragmaprobe.progress import Advance, ignore
 from pragmaprobe.tuning.arms import Scope, fork, trainable
 from pragmaprobe.tuning.checkpoints import Checkpoint, whole
 from pragmaprobe.tuning.divergence import Diverged, loss_change
 from pragmaprobe.tuning.passes import passes_per_process
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
-from pragmaprobe.tuning.trainer import Lesson, PackedTrainer
+from pragmaprobe.tuning.trainer import PackedTrainer, TrainingJob
 
 _SMOOTHED = ("aot", "aot_unpaired", "exo_pair", "robust", "udpo")
 
@@ -53,7 +53,7 @@ class Tuned:
 
 
 @dataclass(frozen=True)
-class Watch:
+class Callbacks:
     """What goes on beside the training."""
 
     advance: Advance = ignore
@@ -67,7 +67,7 @@ class Watch:
 
 def require_feasible(objective: Objective, recipe: Recipe, resources: Resources, device: str) -> None:
     """Refuse, before any weights are loaded, what the trainer would."""
-    passes_per_process(objective, recipe, resources, team().size)
+    passes_per_process(objective, recipe, resources, process_group().size)
     if objective == "exo_pair" and not recipe.label_smoothing:
         raise PragmaprobeError("exo_pair needs --label-smoothing above 0, such as 0.001.")
     if recipe.label_smoothing and objective not in _SMOOTHED:
@@ -81,53 +81,53 @@ def require_feasible(objective: Objective, recipe: Recipe, resources: Resources,
 
 
 def train(
-    base: Model, scope: Scope, lesson: Lesson, resources: Resources | None = None, watch: Watch | None = None
+    base: Model, scope: Scope, job: TrainingJob, resources: Resources | None = None, callbacks: Callbacks | None = None
 ) -> Tuned:
     """Tune a fork of `base`, from the checkpoint if there is one. That file is left for the caller to remove.
 
     Out of memory, one process goes back to its checkpoint with half the micro-batch, for the same gradient.
     """
-    resources, watch = resources or Resources(), watch or Watch()
+    resources, callbacks = resources or Resources(), callbacks or Callbacks()
     while True:
         # Earlier trainers sit in reference cycles, and hold their arms.
         gc.collect()
-        size = min(resources.micro_batch_size or len(lesson.questions), lesson.recipe.batch_size)
+        size = min(resources.micro_batch_size or len(job.questions), job.recipe.batch_size)
         try:
-            return _train(base, scope, lesson, resources, watch)
+            return _train(base, scope, job, resources, callbacks)
         except torch.OutOfMemoryError:
-            if size == 1 or team().size > 1 or lesson.objective.startswith("aot"):
+            if size == 1 or process_group().size > 1 or job.objective.startswith("aot"):
                 raise
         resources = resources.model_copy(update={"micro_batch_size": halved(size)})
 
 
-def _train(base: Model, scope: Scope, lesson: Lesson, resources: Resources, watch: Watch) -> Tuned:
-    curve = [Step(**row) for row in watch.checkpoint.curve()] if watch.checkpoint else []
-    arm = fork(base, scope, lesson.seed, watch.checkpoint.weights() if watch.checkpoint and curve else None)
+def _train(base: Model, scope: Scope, job: TrainingJob, resources: Resources, callbacks: Callbacks) -> Tuned:
+    curve = [Step(**row) for row in callbacks.checkpoint.curve()] if callbacks.checkpoint else []
+    arm = fork(base, scope, job.seed, callbacks.checkpoint.weights() if callbacks.checkpoint and curve else None)
 
     def as_it_is() -> Model:
         """The trainer alters the network that it is given, and FSDP cuts it into shards."""
         return fork(base, scope, weights={name: whole(weight) for name, weight in trainable(arm).items()})
 
-    if len(curve) < lesson.steps:
+    if len(curve) < job.steps:
         with tempfile.TemporaryDirectory() as scratch:
-            folder = watch.logs if watch.logs and resources.report_to else Path(scratch)
-            trainer = PackedTrainer(arm, lesson, resources, folder, len(curve), scope.blocks(base).first - 1)
-            trainer.add_callback(_Recorder(arm, lesson, as_it_is, curve, resources.checkpoint_steps, watch))
+            folder = callbacks.logs if callbacks.logs and resources.report_to else Path(scratch)
+            trainer = PackedTrainer(arm, job, resources, folder, len(curve), scope.blocks(base).first - 1)
+            trainer.add_callback(_Recorder(arm, job, as_it_is, curve, resources.checkpoint_steps, callbacks))
             trainer.train()
             trainer.optimizer.state.clear()
     tuned = as_it_is()
     tuned.network.eval()
     if math.isnan(curve[-1].loss_change_after):
         # A finished checkpoint in format 1 can hold weights that were never checked.
-        curve[-1] = replace(curve[-1], loss_change_after=_checked(tuned, lesson, lesson.steps, None))
+        curve[-1] = replace(curve[-1], loss_change_after=_checked(tuned, job, job.steps, None))
     return Tuned(tuned, curve)
 
 
-def _checked(model: Model, lesson: Lesson, step: int, checkpoint: Checkpoint | None) -> float:
+def _checked(model: Model, job: TrainingJob, step: int, checkpoint: Checkpoint | None) -> float:
     try:
-        return loss_change(model, lesson, step)
+        return loss_change(model, job, step)
     except Diverged as fault:
-        raise _diverged(model, f"{fault} after step {step} of {lesson.steps}", checkpoint) from fault
+        raise _diverged(model, f"{fault} after step {step} of {job.steps}", checkpoint) from fault
 
 
 def _diverged(arm: Model, cause: str, checkpoint: Checkpoint | None) -> Diverged:
@@ -140,35 +140,35 @@ def _diverged(arm: Model, cause: str, checkpoint: Checkpoint | None) -> Diverged
 @dataclass
 class _Recorder(TrainerCallback):
     arm: Model
-    lesson: Lesson
+    job: TrainingJob
     as_it_is: Callable[[], Model]
     curve: list[Step]
     checkpoint_steps: int
-    watch: Watch
+    callbacks: Callbacks
 
     def on_train_begin(self, args: Any, state: Any, control: Any, optimizer: torch.optim.Optimizer, **_: Any) -> None:
-        if self.watch.checkpoint and self.curve:
-            self.watch.checkpoint.restore(optimizer, trainable(self.arm))
+        if self.callbacks.checkpoint and self.curve:
+            self.callbacks.checkpoint.restore(optimizer, trainable(self.arm))
 
     def on_log(
         self, args: Any, state: Any, control: Any, logs: dict[str, float], optimizer: torch.optim.Optimizer, **_: Any
     ) -> None:
         if "loss" not in logs:
             return
-        step, watch = state.global_step, self.watch
+        step, callbacks = state.global_step, self.callbacks
         if not (math.isfinite(logs["loss"]) and math.isfinite(logs["grad_norm"])):
             cause = f"the loss or its gradient is not finite at step {step} of {state.max_steps}"
-            raise _diverged(self.arm, cause, watch.checkpoint)
+            raise _diverged(self.arm, cause, callbacks.checkpoint)
         self.curve.append(Step(step, *(logs.get(each.name, math.nan) for each in fields(Step)[1:])))
         last = step == state.max_steps
-        checkpoint = watch.checkpoint if last or step % self.checkpoint_steps == 0 else None
-        if last or checkpoint or step in watch.measured_steps:
+        checkpoint = callbacks.checkpoint if last or step % self.checkpoint_steps == 0 else None
+        if last or checkpoint or step in callbacks.measured_steps:
             model = self.as_it_is()
-            change = _checked(model, self.lesson, step, watch.checkpoint)
+            change = _checked(model, self.job, step, callbacks.checkpoint)
             if last:
                 self.curve[-1] = replace(self.curve[-1], loss_change_after=change)
-            if step in watch.measured_steps:
-                watch.measure(step, model)
+            if step in callbacks.measured_steps:
+                callbacks.measure(step, model)
         if checkpoint:
             checkpoint.save(optimizer, trainable(self.arm), [asdict(each) for each in self.curve])
-        watch.advance(step / state.max_steps)
+        callbacks.advance(step / state.max_steps)

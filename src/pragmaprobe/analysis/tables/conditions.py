@@ -27,17 +27,17 @@ _SCALES = {
 def condition_names(models: Iterable[str], patterns: Sequence[str]) -> dict[str, str]:
     """Follow the user's NAME=PATTERN; other models go together if their names differ only in a number after "seed"."""
     names = {model: _SEED.sub(r"\1*", model) for model in models}
-    claimed: set[str] = set()
+    taken: set[str] = set()
     for given in patterns:
         name, _, pattern = given.partition("=")
         matched = {model for model in names if model == pattern or fnmatchcase(model, pattern)}
-        if not name or not matched or matched & claimed:
+        if not name or not matched or matched & taken:
             raise PragmaprobeError(
                 f"--condition {given!r} must be NAME=PATTERN, and match models after the base that no other does; "
                 f"they are {', '.join(names)}."
             )
         names |= dict.fromkeys(matched, name)
-        claimed |= matched
+        taken |= matched
     return names
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from pragmaprobe.analysis.crossing import claim, describe
+from pragmaprobe.analysis.crossing import describe, find_crossover
 from pragmaprobe.analysis.geometry import coordinates
 from pragmaprobe.analysis.permutation import null, permuted_cells
 from pragmaprobe.analysis.probing import accuracy
@@ -78,7 +78,7 @@ def _leads(activations: Activations) -> Iterator[Piece]:
         columns |= dict(zip(("band_low", "band_high"), gap.interval(simultaneous=True), strict=True))
         yield "leads", activations.by_layer({"space": space}, **columns)
 
-        claimed, described = claim(gap, activations.layers), describe(lead, activations.layers)
+        claimed, described = find_crossover(gap, activations.layers), describe(lead, activations.layers)
         row = {"space": space, "claimed": claimed is not None, **dict.fromkeys(_LAYER_COLUMNS)}
         row |= asdict(claimed) if claimed else {}
         row |= {"descriptive": described.layer, "descriptive_low": described.low, "descriptive_high": described.high}

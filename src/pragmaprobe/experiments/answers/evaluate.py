@@ -13,24 +13,31 @@ from pragmaprobe.data.catalogue import example_source, load_questions
 from pragmaprobe.data.questions import Listing, QuestionSet
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.evaluation.answering import RULES, Ballot, ballot, first_line, listed_prompt, read_replies
+from pragmaprobe.evaluation.answering import (
+    RULES,
+    ScoringRequest,
+    first_line,
+    listed_prompt,
+    read_replies,
+    scoring_request,
+)
 from pragmaprobe.evaluation.few_shot import draw_examples
 from pragmaprobe.evaluation.model_tables import comparison_tables
 from pragmaprobe.experiments.answers.test_sets import (
     EvalSet,
     choice_tables,
-    claim_eval_set,
     load_eval_set,
+    pin_eval_set,
     reply_jobs,
     respondents,
     training_of,
 )
 from pragmaprobe.experiments.evaluate import EvaluateSettings
 from pragmaprobe.findings.evaluate import evaluate_finding
-from pragmaprobe.models.batching import refuse_long_items
+from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.scoring import as_items, score_branches
 from pragmaprobe.models.templated import require_untemplated
-from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.runs.jobs import Context, Job, workload
 from pragmaprobe.runs.models import Cost, LocalModel, ServedModel
 from pragmaprobe.runs.parts import Key
@@ -82,7 +89,7 @@ def _load(run: EvaluateRun) -> Inputs:
 
 def _prepare(run: EvaluateRun) -> None:
     for test_set, pool in run.inputs.sets:
-        claim_eval_set(run, test_set, examples=pool and describe_data(pool))
+        pin_eval_set(run, test_set, examples=pool and describe_data(pool))
     run.inputs.trained.note(run.folder)
     methods = list(dict.fromkeys([*run.record.get("methods", ()), *run.inputs.methods]))
     run.folder.note(default_orders=run.inputs.default_orders, methods=methods)
@@ -130,13 +137,13 @@ def _jobs(
             read = partial(read_replies, test_set.listings, own_part=first_line if prompt_format == "raw" else str)
             yield from reply_jobs(model, key, texts, settings, read)
         elif isinstance(model, LocalModel):
-            request = ballot(method, model.prompters[prompt_format], test_set.listings, examples)
+            request = scoring_request(method, model.prompters[prompt_format], test_set.listings, examples)
             yield _scoring_job(model, key | {"sample": 0}, request)
         else:
             raise PragmaprobeError(f"An endpoint gives no probabilities for {method}; use --method generate.")
 
 
-def _scoring_job(model: LocalModel, key: Key, request: Ballot) -> Job:
+def _scoring_job(model: LocalModel, key: Key, request: ScoringRequest) -> Job:
     def do(context: Context) -> None:
         # Scored apart from pmi's cue, the questions are the same job under three rules, and the cache serves two.
         asked, cued = request.branches[: len(request.listings)], request.branches[len(request.listings) :]
@@ -144,7 +151,7 @@ def _scoring_job(model: LocalModel, key: Key, request: Ballot) -> Job:
         context.save(key, request.count(logprobs + (score_branches(context.model, cued).logprobs if cued else [])))
 
     items = as_items(request.branches)
-    refuse_long_items(model.outline, items)
+    refuse_long_items(model.meta_model, items)
     return Job([key], do, model, Cost(len(request.listings), count_nodes([item.ids for item in items])))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.analysis.judge_rule import FEWEST
-from pragmaprobe.data.scenarios import CREDIT
+from pragmaprobe.data.datasets.scenarios import CREDIT
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.audit import FULL, MOST, audit_answers
@@ -45,7 +45,7 @@ def _facts(run: AuditRun) -> dict[str, Any]:
 
 def _prepare(run: AuditRun) -> None:
     for judge in run.inputs:
-        judge.claim(run.folder)
+        judge.pin(run.folder)
 
 
 def _audit(run: AuditRun) -> list[Job]:

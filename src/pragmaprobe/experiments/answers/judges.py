@@ -14,14 +14,14 @@ from pragmaprobe.evaluation.audit import FULL, QUICK, audit_answers, brief_audit
 from pragmaprobe.evaluation.rubrics import Comparison, Rubric, load_rubric, rubric_of
 from pragmaprobe.experiments.answers.verdict_parts import JUDGED, texts_hash
 from pragmaprobe.experiments.options import JudgeSettings, ScoreSettings
-from pragmaprobe.models.endpoints import Endpoint
+from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.entailment import find_entailer
-from pragmaprobe.models.generation import LocalRespondent
+from pragmaprobe.models.generation.endpoints import Endpoint
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import Sampling
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.replies import Sampling
 from pragmaprobe.models.scoring import as_items
 from pragmaprobe.models.thoughts import after_thinking
-from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.progress import say
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.jobs import Context, Job
@@ -31,7 +31,7 @@ from pragmaprobe.runs.models import (
     LocalModel,
     ServedModel,
     known_options,
-    outline_of,
+    meta_model_of,
     prompters_for,
 )
 from pragmaprobe.runs.parts import Part
@@ -59,7 +59,7 @@ class Judge:
     def with_template_option(self, options: Mapping[str, Any]) -> "Judge":
         if not isinstance(self.model, LocalModel) or options == self.template_option:
             return self
-        prompters = {each: Prompter(self.model.outline, each, None, options) for each in self.model.formats}
+        prompters = {each: Prompter(self.model.meta_model, each, None, options) for each in self.model.formats}
         return replace(self, model=replace(self.model, prompters=prompters), template_option=options)
 
     def as_in(self, run: RunFolder) -> "Judge":
@@ -72,7 +72,7 @@ class Judge:
         options = {} if held is None else self.template_option or held
         return replace(self.with_template_option(options), audit_questions=questions)
 
-    def claim(self, run: RunFolder) -> None:
+    def pin(self, run: RunFolder) -> None:
         """Until a judge has given a verdict, its settings can still be mended."""
         judge, begun = self.as_in(run), self.name in run.record.get("judges", {})
         facts: dict[str, object] = {"mode": self.mode}
@@ -85,7 +85,7 @@ class Judge:
         elif self.template_option:
             say(f"{self.name} began to judge this run without template options, and goes on without them.")
         if begun:
-            run.claim_entry("judging", self.name, facts)
+            run.pin_entry("judging", self.name, facts)
         run.note(judging={**run.record.get("judging", {}), self.name: facts})
         if run.record.get("study") != "judge-audit":
             sizes = run.record.get("audit_questions", {})
@@ -210,7 +210,7 @@ def _seated(name: str, settings: JudgeSettings, loading: Mapping[str, Any], rubr
         return Judge(ServedModel(name, endpoint, section="judges"), "written", *shared)
     if entailer := find_entailer(name, settings.device, settings.trust_remote_code):
         return Judge(EntailmentModel(name, entailer, section="judges"), "entailment", *shared)
-    outline = outline_of(name, loading)
-    model = LocalModel(name, name, outline, loading, prompters_for(outline, (), None, {}), section="judges")
-    options = known_options(model.outline, settings.template_option) | settings.judge_template_option
+    meta_model = meta_model_of(name, loading)
+    model = LocalModel(name, name, meta_model, loading, prompters_for(meta_model, (), None, {}), section="judges")
+    options = known_options(model.meta_model, settings.template_option) | settings.judge_template_option
     return Judge(model, settings.judge_mode or "expected", *shared).with_template_option(options)

@@ -39,7 +39,7 @@ class Inputs:
 
     judges: list[Judge]
     test_sets: Sequence[EvalSet] = ()
-    outlines: Mapping[str, Model] = field(default_factory=dict)
+    meta_models: Mapping[str, Model] = field(default_factory=dict)
     trained: TrainingQuestions = field(default_factory=TrainingQuestions)
     outside: Sequence[tuple[dict[str, Any], pd.DataFrame]] = ()
     jobs: Sequence[Job] = ()
@@ -63,9 +63,9 @@ def _load(run: LnrsRun) -> Inputs:
     trained = training_of(asked, settings)
     test_sets = [load_eval_set(source, settings, asked, trained) for source in settings.test]
     outside = outside_answers(settings.answers, [(test_set.whole, test_set.sample) for test_set in test_sets])
-    outlines = {each.name: each.outline for each in asked if isinstance(each, LocalModel)}
+    meta_models = {each.name: each.meta_model for each in asked if isinstance(each, LocalModel)}
     jobs = [job for model in asked for job in _jobs(model, test_sets, settings)]
-    return Inputs(judges, test_sets, outlines, trained, outside, jobs)
+    return Inputs(judges, test_sets, meta_models, trained, outside, jobs)
 
 
 def _means_own_answers(run: LnrsRun) -> bool:
@@ -98,13 +98,13 @@ def _facts(run: LnrsRun) -> dict[str, Any]:
 def _prepare(run: LnrsRun) -> None:
     inputs, folder, settings = run.inputs, run.folder, run.settings
     for test_set in inputs.test_sets:
-        folder.claim_entry(
+        folder.pin_entry(
             "data", test_set.whole.name, describe_data(test_set.sample) | {"available": len(test_set.whole)}
         )
     inputs.trained.note(folder)
-    inputs.length = choose_length(folder, settings.length_tokenizer, inputs.outlines, settings.trust_remote_code)
+    inputs.length = choose_length(folder, settings.length_tokenizer, inputs.meta_models, settings.trust_remote_code)
     for judge in inputs.judges:
-        judge.claim(folder)
+        judge.pin(folder)
     note_judged(folder)
     _take_in(folder, inputs.outside)
 
@@ -148,11 +148,11 @@ def _counts(run: RunFolder) -> pd.DataFrame:
 def _take_in(run: RunFolder, outside: Sequence[tuple[dict[str, Any], pd.DataFrame]]) -> None:
     """Answers that have changed are refused, since they would replace the old ones, which may be kept nowhere else."""
     for key, table in outside:
-        run.claim_entry("models", key["model"], {"source": "a file"})
+        run.pin_entry("models", key["model"], {"source": "a file"})
         name = (
             f"{key['model']} on {key['dataset']} ({key['prompt_format']}, seed {key['seed']}, sample {key['sample']})"
         )
-        run.claim_entry("answer_files", name, {"answers_hash": digest(table.to_dict("list"))})
+        run.pin_entry("answer_files", name, {"answers_hash": digest(table.to_dict("list"))})
         run.save_part(key, {"tables": packed({FREE_ANSWERS: table})})
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.tables.activations import ANALYSIS_SEED, Activations
 from pragmaprobe.analysis.tables.changes import geometry_changes
-from pragmaprobe.data.pragmega import NON_LITERAL
+from pragmaprobe.data.datasets.pragmega import NON_LITERAL
 from pragmaprobe.data.questions import Listing
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.evaluation.answering import read_replies
@@ -22,8 +22,8 @@ from pragmaprobe.experiments.answers.test_sets import (
     EvalSet,
     Respondents,
     choice_tables,
-    claim_eval_set,
     load_eval_set,
+    pin_eval_set,
     reply_jobs,
     respondents,
     training_of,
@@ -32,10 +32,10 @@ from pragmaprobe.experiments.prompting import PromptingSettings
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.subjects import Subject
 from pragmaprobe.findings.prompting import prompting_finding
-from pragmaprobe.models.batching import refuse_long_items
-from pragmaprobe.models.capture import reading_items
+from pragmaprobe.models.capture import capture_items
+from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.generation.replies import RAW_CUE
 from pragmaprobe.models.prompts import PromptFormat
-from pragmaprobe.models.replies import RAW_CUE
 from pragmaprobe.progress import Advance, ignore, say
 from pragmaprobe.runs.jobs import Context, Job, workload
 from pragmaprobe.runs.models import Cost, LocalModel, ServedModel
@@ -93,15 +93,15 @@ def _load(run: PromptingRun) -> Inputs:
 def _prepare(run: PromptingRun) -> None:
     inputs, folder = run.inputs, run.folder
     for test_set in inputs.test_sets:
-        claim_eval_set(run, test_set)
+        pin_eval_set(run, test_set)
     inputs.trained.note(folder)
     folder.note(golds_spread=inputs.spreads_golds)
     for method in inputs.methods:
-        folder.claim_entry("methods", method.name, {"prompt": method.template})
+        folder.pin_entry("methods", method.name, {"prompt": method.template})
     if materials := inputs.materials:
         # The notes' wording may change between versions, and no result rests on it.
         run.record.get("stimuli", {}).pop("notes", None)
-        folder.claim(stimuli=materials.describe())
+        folder.pin(stimuli=materials.describe())
         folder.note(stimuli=materials.describe() | {"notes": materials.notes})
         # Every method's prompt ends alike.
         read = {
@@ -177,10 +177,10 @@ def _states_job(model: LocalModel, prompt_format: PromptFormat, method: Method, 
 def _under(model: LocalModel, prompt_format: PromptFormat, method: Method, materials: Materials) -> Subject:
     """Each stimulus takes the question's place. The state is that of the last token before the reply."""
     prompter, cue = model.prompters[prompt_format], RAW_CUE if prompt_format == "raw" else ""
-    items = reading_items(prompter, [method.around(each.prompt()) + cue for each in materials.stimuli.stimuli])
-    refuse_long_items(model.outline, items)
+    items = capture_items(prompter, [method.around(each.prompt()) + cue for each in materials.stimuli.stimuli])
+    refuse_long_items(model.meta_model, items)
     thinks = bool(prompter.frame and prompter.frame.thinks_next)
-    return Subject(model.name, model.outline, {prompt_format: items}, thinks)
+    return Subject(model.name, model.meta_model, {prompt_format: items}, thinks)
 
 
 STUDY = Study(

@@ -16,8 +16,8 @@ from pragmaprobe.evaluation.accuracy import reference_levels
 from pragmaprobe.evaluation.answer_tables import answer_tables
 from pragmaprobe.evaluation.refusals import may_hold_failures, without_refusals
 from pragmaprobe.experiments.options import AnswerSettings
-from pragmaprobe.models.endpoints import Endpoint
-from pragmaprobe.models.replies import Reply, Sampling
+from pragmaprobe.models.generation.endpoints import Endpoint
+from pragmaprobe.models.generation.replies import Reply, Sampling
 from pragmaprobe.models.templated import require_untemplated
 from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.progress import say
@@ -69,8 +69,8 @@ def respondents(run: Run[Any, Any], for_judges: Collection[str] = ()) -> Respond
 
 
 def training_of(asked: Respondents, settings: AnswerSettings) -> TrainingQuestions:
-    outlines = {each.name: each.outline if isinstance(each, LocalModel) else each.name for each in asked}
-    return TrainingQuestions.of(outlines, settings.test, settings.data_dir, settings.out)
+    meta_models = {each.name: each.meta_model if isinstance(each, LocalModel) else each.name for each in asked}
+    return TrainingQuestions.of(meta_models, settings.test, settings.data_dir, settings.out)
 
 
 def load_eval_set(
@@ -94,9 +94,9 @@ def load_eval_set(
     return EvalSet(whole, questions, listings, sample, unseen.left_out)
 
 
-def claim_eval_set(run: Run[Any, Any], test_set: EvalSet, **facts: Any) -> None:
+def pin_eval_set(run: Run[Any, Any], test_set: EvalSet, **facts: Any) -> None:
     """The reference levels are a part, so that a later command need not name this set again."""
-    run.folder.claim_entry("data", test_set.whole.name, describe_data(test_set.sample) | facts)
+    run.folder.pin_entry("data", test_set.whole.name, describe_data(test_set.sample) | facts)
     key, human = {"dataset": test_set.whole.name}, {}
     try:
         human = load_human_accuracy(test_set.questions, run.settings.data_dir)

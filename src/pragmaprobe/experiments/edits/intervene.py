@@ -22,13 +22,13 @@ from pragmaprobe.interventions.effects.runner import EditRunner
 from pragmaprobe.interventions.examples import Examples
 from pragmaprobe.interventions.grafting import require_graftable
 from pragmaprobe.interventions.heads import require_heads
-from pragmaprobe.models.batching import refuse_long_items
-from pragmaprobe.models.edits import require_editable
+from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.engine.edits import require_editable
+from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.sources import is_adapter
-from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.progress import Advance
 from pragmaprobe.runs.jobs import Context, Job, workload
-from pragmaprobe.runs.models import Cost, LocalModel, outline_of
+from pragmaprobe.runs.models import Cost, LocalModel, meta_model_of
 from pragmaprobe.runs.provenance import DATED
 from pragmaprobe.runs.result import Analysis, Result
 from pragmaprobe.runs.run import Run
@@ -74,11 +74,11 @@ def _load(run: InterveneRun) -> Inputs:
     if settings.dtype == "auto" and any(map(is_adapter, run.checkpoints)):
         run.loading["dtype"] = "float32"
     donors = [
-        LocalModel(name, run.source(name), outline_of(run.source(name), run.loading), run.loading, section="tuned")
+        LocalModel(name, run.source(name), meta_model_of(run.source(name), run.loading), run.loading, section="tuned")
         for name in settings.tuned
     ]
-    outlines = {each.name: each.outline for each in (*run.models, *donors)}
-    trained = TrainingQuestions.of(outlines, settings.test, settings.data_dir, settings.out)
+    meta_models = {each.name: each.meta_model for each in (*run.models, *donors)}
+    trained = TrainingQuestions.of(meta_models, settings.test, settings.data_dir, settings.out)
     sentences, sets = load_sentences(settings), [load_pairs(source, settings, trained) for source in settings.test]
     jobs: list[Job] = []
     skipped = []
@@ -94,7 +94,7 @@ def _load(run: InterveneRun) -> Inputs:
 
 def _prepare(run: InterveneRun) -> None:
     for pairs in run.inputs.sets:
-        run.folder.claim_entry("data", pairs.name, pairs.facts)
+        run.folder.pin_entry("data", pairs.name, pairs.facts)
     run.inputs.trained.note(run.folder)
     methods = [key["method"] for job in run.inputs.jobs for key in job.outputs]
     run.folder.note(methods=list(dict.fromkeys([*run.record.get("methods", ()), *methods])))
@@ -120,7 +120,7 @@ def _dry_run(run: InterveneRun) -> Tables:
 def _methods(subject: LocalModel, tuned: Sequence[LocalModel], run: InterveneRun) -> tuple[list[str], list[str]]:
     """The methods to run, and why others are skipped. One that was asked for by name is never skipped."""
     settings = run.settings
-    require_editable(subject.outline)
+    require_editable(subject.meta_model)
     if tuned and len(settings.model) > 1:
         raise PragmaprobeError("--tuned is grafted into the one model that it was tuned from; give one --model.")
     if (tuned or settings.depth_run) and "graft" not in (settings.method or ["graft"]):
@@ -135,11 +135,11 @@ def _methods(subject: LocalModel, tuned: Sequence[LocalModel], run: InterveneRun
             if method in ("heads", "graft") and unmerged:
                 raise PragmaprobeError(f"--method {method} needs the adapter merged; use --dtype float32.")
             if method == "heads":
-                require_heads(subject.outline)
+                require_heads(subject.meta_model)
             if method == "graft" and not tuned:
                 raise PragmaprobeError("Grafting needs a checkpoint that was tuned from the model; name it in --tuned.")
             for other in tuned if method == "graft" else ():
-                require_graftable(subject.outline, other.outline)
+                require_graftable(subject.meta_model, other.meta_model)
             methods.append(method)
         except PragmaprobeError as obstacle:
             if settings.method or (method == "graft" and (tuned or settings.depth_run)):
@@ -156,14 +156,14 @@ def _jobs(
     settings: InterveneSettings,
     seed: int,
 ) -> Iterator[Job]:
-    layers, prompter = edit_layers(settings, model.outline), materials.prompter
+    layers, prompter = edit_layers(settings, model.meta_model), materials.prompter
     fitted = [materials.training(source) for source in settings.direction]
     for examples in (*fitted, *map(materials.probed, settings.direction), materials.held_out, materials.form):
-        refuse_long_items(model.outline, [*examples.items, *neutral_items(prompter)])
+        refuse_long_items(model.meta_model, [*examples.items, *neutral_items(prompter)])
     for examples in fitted:
         # The default takes as many shuffles as the groups allow. Another number is refused if they allow fewer.
         examples.shuffled(seed, 1 if settings.shuffles == EditOptions().shuffles else settings.shuffles)
-    work = _tokens(materials, fitted[0], settings, layers, model.outline.depth)
+    work = _tokens(materials, fitted[0], settings, layers, model.meta_model.depth)
 
     def job(method: str, donor: LocalModel | None = None, **more: Any) -> Job:
         key: dict[str, Any] = {

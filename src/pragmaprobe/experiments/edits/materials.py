@@ -12,7 +12,7 @@ from pragmaprobe.data.catalogue import example_source, load_questions
 from pragmaprobe.data.pairs import Pair, drawn, pairs_of
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.data.stimuli import StimulusSet
-from pragmaprobe.data.tidy import ends
+from pragmaprobe.data.tidy import ci_columns
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.experiments.intervene import InterveneSettings
 from pragmaprobe.experiments.options import StimulusOptions
@@ -68,7 +68,7 @@ def read_depth_sweep(folder: Path, conditions: Collection[tuple[str, ...]]) -> p
     if not path.is_file():
         raise PragmaprobeError(f"--depth-run {folder} has no tables/depth.csv; name a finished layer-depth run.")
     table = pd.read_csv(path, dtype=dict.fromkeys(["layers", "train", *key], str))
-    if missing := {*ARM, *key, "metric", "n", *ends("difference")} - set(table):
+    if missing := {*ARM, *key, "metric", "n", *ci_columns("difference")} - set(table):
         raise PragmaprobeError(f"{path} has no column {min(missing)!r}; run that layer-depth command again.")
     wanted = pd.MultiIndex.from_frame(table[key]).isin(list(conditions)) & (table["layers"] != "base")
     if not (rows := table[wanted & table["metric"].isin(["accuracy", "margin"])]).size:

@@ -13,9 +13,9 @@ from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.subjects import Format, Subject, lend_templates, notes_of, subject
 from pragmaprobe.models.devices import pick_device, pick_dtype
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.random_twin import random_twin
+from pragmaprobe.models.random_init import random_init
 from pragmaprobe.runs.folder import RunFolder
-from pragmaprobe.runs.models import LocalModel, ModelSpec, outline_of
+from pragmaprobe.runs.models import LocalModel, ModelSpec, meta_model_of
 from pragmaprobe.runs.provenance import DATED
 from pragmaprobe.runs.run import Run
 
@@ -41,7 +41,7 @@ class StimulusModel(LocalModel):
         model, subject = super().load(folder), self.subject
         self.precision[:] = model.device, model.dtype
         for each in subject.items:
-            folder.claim_entry(f"{each}_prompts", self.name, {f"{each}_tokens_hash": subject.inputs(each)})
+            folder.pin_entry(f"{each}_prompts", self.name, {f"{each}_tokens_hash": subject.inputs(each)})
         if "chat" in subject.items and self.lender is not None:
             folder.note(template_lenders=folder.record.get("template_lenders", {}) | {self.name: self.lender})
         folder.note(tokens_read=notes_of([subject], folder.record.get("tokens_read")))
@@ -61,7 +61,7 @@ class UntrainedModel(ModelSpec):
 
     def load(self, folder: RunFolder) -> Model:
         device, dtype = self.trained.precision
-        return random_twin(self.trained.outline, device, dtype, self.seed)
+        return random_init(self.trained.meta_model, device, dtype, self.seed)
 
 
 @dataclass(frozen=True)
@@ -78,18 +78,18 @@ def load_inputs(run: StimulusRun, default_formats: Formats) -> Inputs:
     materials = load_materials(settings, settings.limit, settings.sample_seed, settings.data_dir)
     pick_device(settings.device)
     borrowing = run.loading | {"chat_template": settings.chat_template}
-    outlines = {name: outline_of(run.source(name), borrowing) for name in settings.model}
-    lenders = dict.fromkeys(outlines, settings.chat_template or "")
+    meta_models = {name: meta_model_of(run.source(name), borrowing) for name in settings.model}
+    lenders = dict.fromkeys(meta_models, settings.chat_template or "")
     if settings.chat_template is None:
-        outlines, lenders = lend_templates(outlines)
-    every, models = all(outline.chat_template for outline in outlines.values()), []
-    for name, outline in outlines.items():
-        if settings.final_norm and outline.anatomy.final_norm is None:
+        meta_models, lenders = lend_templates(meta_models)
+    every, models = all(meta_model.chat_template for meta_model in meta_models.values()), []
+    for name, meta_model in meta_models.items():
+        if settings.final_norm and meta_model.anatomy.final_norm is None:
             raise PragmaprobeError(f"{name} has no final norm that pragmaprobe knows; leave out --final-norm.")
-        formats = settings.prompt_format or default_formats(bool(outline.chat_template), every)
-        own = subject(name, outline, materials.stimuli, formats, settings.system, settings.template_option)
+        formats = settings.prompt_format or default_formats(bool(meta_model.chat_template), every)
+        own = subject(name, meta_model, materials.stimuli, formats, settings.system, settings.template_option)
         models.append(
-            StimulusModel(name, run.source(name), outline, run.loading, subject=own, lender=lenders.get(name))
+            StimulusModel(name, run.source(name), meta_model, run.loading, subject=own, lender=lenders.get(name))
         )
     in_a_chat = any("chat" in model.subject.items for model in models)
     if (settings.system is not None or settings.template_option) and not in_a_chat:
@@ -116,7 +116,7 @@ def stimulus_workload(run: StimulusRun) -> Tables:
             "model": model.name,
             "prompt_formats": " ".join(model.subject.items),
             "template_from": model.lender or "",
-            "layers": model.outline.depth + 1,
+            "layers": model.meta_model.depth + 1,
             "tokens": model.subject.tokens(list(model.subject.items)),
             "least_memory_gb": round((size * model.size + model.subject.bytes_of_states) / 1e9, 2),
         }

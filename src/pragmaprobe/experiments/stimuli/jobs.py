@@ -16,7 +16,7 @@ from pragmaprobe.data.tidy import Tables, packed, unpacked
 from pragmaprobe.experiments.stimuli.inputs import StimulusModel, StimulusRun, UntrainedModel
 from pragmaprobe.experiments.stimuli.subjects import FORMATS, Format, Subject, noise_floor
 from pragmaprobe.models.fingerprint import config_hash, rounding
-from pragmaprobe.processes import team
+from pragmaprobe.processes import process_group
 from pragmaprobe.progress import say
 from pragmaprobe.reports.sources import token_notes
 from pragmaprobe.runs.jobs import Context, Job
@@ -143,15 +143,15 @@ def _measure_baseline(
 
     say(f"Measuring the {name} baseline of {subject.name}: {prompt_format}, seed {seed}.")
     device, dtype = model.precision
-    twin = [config_hash(subject.outline), rounding(device), dtype, subject.inputs(prompt_format)]
-    tables = _once(run, [name, prompt_format, seed, twin], measured)
+    untrained = [config_hash(subject.meta_model), rounding(device), dtype, subject.inputs(prompt_format)]
+    tables = _once(run, [name, prompt_format, seed, untrained], measured)
     for key in context.missing:
         context.save(key, tables, analysis=ANALYSIS)
 
 
 def _once(run: StimulusRun, key: object, measure: Callable[[], Tables]) -> Tables:
     """From the cache if another run has measured the same. Several processes must all take part."""
-    if team().size > 1:
+    if process_group().size > 1:
         return measure()
     whole = [key, *(run.record[name] for name in ("study", "settings", "data"))]
     held = remembered(whole, lambda: {"tables": json.dumps(packed(measure())).encode()})

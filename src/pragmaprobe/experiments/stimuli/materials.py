@@ -58,7 +58,7 @@ def design_notes(design: Design) -> list[str]:
     units = resampled_units(design)
     counted = f"The {len(design):,} sentences form {design.groups.max() + 1:,} groups."
     if not units:
-        return [counted, f"No intervals, and so no claims: {_too_few(design, 'group')}."]
+        return [counted, f"No intervals, and so no tests: {_too_few(design, 'group')}."]
     resampled = f"Intervals resample whole {listed([f'{unit}s' for unit in units])}"
     notes = [counted, resampled + ("." if "group" in units else ", which keeps groups whole.")]
     for unit in ("task", "frame"):

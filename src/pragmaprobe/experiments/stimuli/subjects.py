@@ -13,16 +13,16 @@ from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.shift import item_shifts
 from pragmaprobe.analysis.tables.activations import Activations
 from pragmaprobe.data.stimuli import StimulusSet
-from pragmaprobe.models import engine
-from pragmaprobe.models.batching import refuse_long_items
-from pragmaprobe.models.capture import reading_items, token_read
+from pragmaprobe.models.capture import capture_items, token_read
 from pragmaprobe.models.devices import dtype_name
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layouts import Item
+from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.loading import with_template
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter
-from pragmaprobe.models.tree import count_nodes
 from pragmaprobe.models.unknown import unknown_note
 from pragmaprobe.progress import Advance, ignore
 from pragmaprobe.storage import digest
@@ -35,10 +35,10 @@ FLOOR_SENTENCES = 12
 
 @dataclass(frozen=True)
 class Subject:
-    """One model and its inputs in each format. The outline has the template to use, and may have no weights."""
+    """One model and its inputs in each format. `meta_model` has the template to use, and may have no weights."""
 
     name: str
-    outline: Model
+    meta_model: Model
     items: Mapping[Format, list[Item]]
     thinks: bool = False
     """Whether a thought may follow its chat prompt."""
@@ -46,7 +46,7 @@ class Subject:
     def notes(self, prompt_format: Format) -> list[str]:
         """For the page: which token is read, and what the tokenizer has lost."""
         items = self.items[prompt_format]
-        token = token_read(self.outline, items)
+        token = token_read(self.meta_model, items)
         if token is None:
             read = "each text's last token"
         elif items[0].appended:
@@ -55,7 +55,7 @@ class Subject:
             read = f"{token!r}, the prompt's last token before any thought"
         else:
             read = f"{token!r}, the last token of every prompt"
-        lost = unknown_note(self.outline, [item.prompt for item in items], "stimuli")
+        lost = unknown_note(self.meta_model, [item.prompt for item in items], "stimuli")
         return [f"In the {prompt_format} format, the state is read at {read}.", *filter(None, [lost])]
 
     @property
@@ -64,14 +64,14 @@ class Subject:
 
     @property
     def bytes_of_states(self) -> int:
-        width = self.outline.width
-        return 4 * sum(map(len, self.items.values())) * (self.outline.depth + 1) * width
+        width = self.meta_model.width
+        return 4 * sum(map(len, self.items.values())) * (self.meta_model.depth + 1) * width
 
     @property
     def architecture(self) -> str:
         """Equal for checkpoints of one model, with or without an adapter or added tokens."""
-        weights = self.outline.blocks.named_parameters()
-        return digest([self.outline.anatomy.family, sorted(w.shape for name, w in weights if "lora_" not in name)])
+        weights = self.meta_model.blocks.named_parameters()
+        return digest([self.meta_model.anatomy.family, sorted(w.shape for name, w in weights if "lora_" not in name)])
 
     def inputs(self, prompt_format: Format) -> str:
         return digest([item.ids for item in self.items[prompt_format]])
@@ -89,8 +89,8 @@ class Subject:
         self, model: Model, job: Sequence[Format], *, final_norm: bool, cache: bool = True, advance: Advance = ignore
     ) -> dict[Format, Float[np.ndarray, "item layer width"]]:
         items = [item for each in job for item in self.items[each]]
-        tap = Tap(tuple(range(model.depth + 1)), final_norm)
-        states = engine.run(model, items, tap, cache=cache, advance=advance).states
+        capture_spec = CaptureSpec(tuple(range(model.depth + 1)), final_norm)
+        states = engine.run(model, items, capture_spec, cache=cache, advance=advance).states
         return dict(zip(job, np.split(states, len(job)), strict=True))
 
     def activations(self, prompt_format: Format, states: np.ndarray, design: Design, seed: int) -> Activations:
@@ -104,15 +104,15 @@ def noise_floor(model: Model, items: Sequence[Item], states: np.ndarray, *, fina
     It is never given as less than the dtype's own rounding error.
     """
     rows = np.unique(np.linspace(0, len(states) - 1, FLOOR_SENTENCES).astype(int))
-    tap = Tap(tuple(range(model.depth + 1)), final_norm)
-    alone = [engine.run(model, [items[row]], tap, cache=False).states for row in rows]
+    capture_spec = CaptureSpec(tuple(range(model.depth + 1)), final_norm)
+    alone = [engine.run(model, [items[row]], capture_spec, cache=False).states for row in rows]
     shift = np.maximum(item_shifts(states[rows], np.concatenate(alone)).mean(0), torch.finfo(model.dtype).eps / 2)
-    return pd.DataFrame({"layer": tap.layers, "dtype": dtype_name(model.dtype), "shift": shift})
+    return pd.DataFrame({"layer": capture_spec.layers, "dtype": dtype_name(model.dtype), "shift": shift})
 
 
 def subject(
     name: str,
-    outline: Model,
+    meta_model: Model,
     stimuli: StimulusSet,
     formats: Sequence[Format],
     system: str | None = None,
@@ -120,11 +120,13 @@ def subject(
 ) -> Subject:
     items, thinks = {}, False
     for each in formats:
-        prompter = Prompter(outline, "chat", system, template_options) if each == "chat" else Prompter(outline, "raw")
-        items[each] = reading_items(prompter, [stimulus.prompt(bare=each == "bare") for stimulus in stimuli.stimuli])
-        refuse_long_items(outline, items[each])
+        prompter = (
+            Prompter(meta_model, "chat", system, template_options) if each == "chat" else Prompter(meta_model, "raw")
+        )
+        items[each] = capture_items(prompter, [stimulus.prompt(bare=each == "bare") for stimulus in stimuli.stimuli])
+        refuse_long_items(meta_model, items[each])
         thinks |= bool(prompter.frame and prompter.frame.thinks_next)
-    return Subject(name, outline, items, thinks)
+    return Subject(name, meta_model, items, thinks)
 
 
 def notes_of(subjects: Iterable[Subject], earlier: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -135,19 +137,19 @@ def notes_of(subjects: Iterable[Subject], earlier: Mapping[str, Any] | None = No
     return notes
 
 
-def lend_templates(outlines: Mapping[str, Model]) -> tuple[dict[str, Model], dict[str, str]]:
+def lend_templates(meta_models: Mapping[str, Model]) -> tuple[dict[str, Model], dict[str, str]]:
     """Give the base, and any model with no template, that of the first later model with the same vocabulary.
 
     Some base models ship a template of their own, with another system message. It would pass for an effect of tuning.
     Returns the models, and each borrower's lender.
     """
-    base, *later = outlines
-    lent, lenders = dict(outlines), {}
-    for name, borrower in outlines.items():
+    base, *later = meta_models
+    lent, lenders = dict(meta_models), {}
+    for name, borrower in meta_models.items():
         if name == base or borrower.chat_template is None:
             for other in (*later, base):
-                template = outlines[other].chat_template
-                if template and outlines[other].tokenizer.get_vocab() == borrower.tokenizer.get_vocab():
+                template = meta_models[other].chat_template
+                if template and meta_models[other].tokenizer.get_vocab() == borrower.tokenizer.get_vocab():
                     if template != borrower.chat_template:
                         lent[name], lenders[name] = with_template(borrower, template), other
                     break

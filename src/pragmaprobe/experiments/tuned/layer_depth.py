@@ -23,7 +23,7 @@ from pragmaprobe.experiments.answers.verdict_parts import held_answers
 from pragmaprobe.experiments.layer_depth import LayerDepthSettings
 from pragmaprobe.experiments.stimuli.subjects import notes_of
 from pragmaprobe.experiments.tuned.bases import footprint_row, tunable_model
-from pragmaprobe.experiments.tuned.recipes import claim_recipes, rates_of, release_untried_recipes
+from pragmaprobe.experiments.tuned.recipes import pin_recipes, rates_of, release_untried_recipes
 from pragmaprobe.experiments.tuned.sweep_inputs import Condition, Data, conditions_of, load_data
 from pragmaprobe.experiments.tuned.sweep_jobs import Sweep, answers_key
 from pragmaprobe.findings.arms import in_full
@@ -90,17 +90,17 @@ def prepare_sweep(run: SweepRun) -> None:
     inputs, settings, folder = run.inputs, run.settings, run.folder
     release_untried_recipes(folder)
     for condition in inputs.conditions:
-        claim_recipes(folder, settings, condition.model, condition.outline, condition.arms)
+        pin_recipes(folder, settings, condition.model, condition.meta_model, condition.arms)
     inputs.data.trained.note(folder)
     if settings.answers_freely:
         if not held_answers(folder):
             folder.release("max_new_tokens")
-        folder.claim(max_new_tokens=settings.max_new_tokens)
+        folder.pin(max_new_tokens=settings.max_new_tokens)
     for judge in inputs.judges:
-        judge.claim(folder)
+        judge.pin(folder)
     if "max_new_tokens" in run.record:
-        outlines = {condition.model: condition.outline for condition in inputs.conditions}
-        inputs.length = choose_length(folder, settings.length_tokenizer, outlines, settings.trust_remote_code)
+        meta_models = {condition.model: condition.meta_model for condition in inputs.conditions}
+        inputs.length = choose_length(folder, settings.length_tokenizer, meta_models, settings.trust_remote_code)
 
 
 def _judge(run: SweepRun) -> list[Job]:
@@ -145,8 +145,10 @@ def sweep_workload(run: SweepRun) -> Tables:
     inputs, settings, rows, answers = run.inputs, run.settings, [], []
     for condition in inputs.conditions:
         for arm in condition.arms:
-            rates = rates_of(run.record, settings, condition.model, condition.outline, arm)
-            size = footprint_row(condition.outline, arm, condition.trains[arm.train], settings, settings.keep_weights)
+            rates = rates_of(run.record, settings, condition.model, condition.meta_model, arm)
+            size = footprint_row(
+                condition.meta_model, arm, condition.trains[arm.train], settings, settings.keep_weights
+            )
             rate = {"learning_rate": rates[0]} if len(rates) == 1 else {}
             rows.append(condition.key(arm) | rate | size | {"test_tokens": condition.test_tokens})
         for test, arm_or_base in product(inputs.data.tests if inputs.judges else (), (None, *condition.arms)):

@@ -15,39 +15,42 @@ S = TypeVar("S", bound=TrainingSettings)
 _FORMAT_1_DEFAULTS = (1e-4, [1e-5, 3e-5, 1e-4, 3e-4])
 
 
-def rates_of(record: Mapping[str, Any], settings: TrainingSettings, name: str, outline: Model, arm: Arm) -> list[float]:
+def rates_of(
+    record: Mapping[str, Any], settings: TrainingSettings, name: str, meta_model: Model, arm: Arm
+) -> list[float]:
     """One rate, or those of a search. A run that began with a default keeps it. `record` is run.json."""
     if settings.given_rates:
         return settings.given_rates
     if (held := _held(record).get(name, {}).get(arm.method)) and held["default"]:
         return held["learning_rate"] if isinstance(held["learning_rate"], list) else [held["learning_rate"]]
-    default = default_rate(outline.network.num_parameters(), arm.objective, bool(arm.scope.lora))
+    default = default_rate(meta_model.network.num_parameters(), arm.objective, bool(arm.scope.lora))
     default = min(default, settings.highest_default_rate)
     return [one_digit(factor * default) for factor in settings.rate_factors] or [default]
 
 
-def recipe_of(record: Mapping[str, Any], settings: S, name: str, outline: Model, arm: Arm) -> S:
+def recipe_of(record: Mapping[str, Any], settings: S, name: str, meta_model: Model, arm: Arm) -> S:
     """The settings with this arm's rate, for a study that does not search."""
-    return settings.model_copy(update={"learning_rate": rates_of(record, settings, name, outline, arm)[0]})
+    return settings.model_copy(update={"learning_rate": rates_of(record, settings, name, meta_model, arm)[0]})
 
 
-def claim_recipes(run: RunFolder, settings: TrainingSettings, name: str, outline: Model, arms: Iterable[Arm]) -> None:
+def pin_recipes(run: RunFolder, settings: TrainingSettings, name: str, meta_model: Model, arms: Iterable[Arm]) -> None:
     """A method has one recipe in a run, apart from the rate, which each model has for itself."""
     for method, arm in {arm.method: arm for arm in arms}.items():
-        rates, held = rates_of(run.record, settings, name, outline, arm), _held(run.record)
+        rates, held = rates_of(run.record, settings, name, meta_model, arm), _held(run.record)
         rate = rates if len(rates) > 1 else rates[0]
         shown = run.record.get("recipes", {}).get(method, {}).get("learning_rate", rate)
-        run.claim_entry("recipes", method, settings.described() | {"learning_rate": shown})
+        run.pin_entry("recipes", method, settings.described() | {"learning_rate": shown})
 
         own = held.get(name, {})
         if method not in own and not settings.given_rates:
             say(
                 f"The learning rate of {method} for {name} is {', '.join(f'{each:g}' for each in rates)}, by its "
-                f"{outline.network.num_parameters():,} parameters: between our measurement at 135M and TRL's default."
+                f"{meta_model.network.num_parameters():,} parameters: between our measurement at 135M and TRL's "
+                "default."
             )
         entry = {"learning_rate": rate, "default": own.get(method, {}).get("default", not settings.given_rates)}
         run.record["learning_rates"] = held | {name: {method: entry} | own}
-        run.claim_entry("learning_rates", name, own | {method: entry})
+        run.pin_entry("learning_rates", name, own | {method: entry})
 
         by_model = {
             model: each[method]["learning_rate"]

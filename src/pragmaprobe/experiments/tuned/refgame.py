@@ -5,7 +5,7 @@ from typing import Any
 
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.experiments.refgame import RefgameSettings
-from pragmaprobe.experiments.tuned.recipes import claim_recipes, release_untried_recipes
+from pragmaprobe.experiments.tuned.recipes import pin_recipes, release_untried_recipes
 from pragmaprobe.experiments.tuned.refgame_inputs import is_absolute, make_plan
 from pragmaprobe.experiments.tuned.refgame_jobs import GameRun, listening_jobs, speaking_jobs
 from pragmaprobe.findings.refgame import game_finding, role
@@ -29,9 +29,9 @@ def _facts(run: GameRun) -> dict[str, Any]:
 def _prepare(run: GameRun) -> None:
     plan, folder = run.inputs, run.folder
     # Until it has chosen the pairs, a listener that fails can give way to another.
-    (folder.claim if folder.parts() else folder.note)(pairs_chosen_by=plan.listeners[0])
+    (folder.pin if folder.parts() else folder.note)(pairs_chosen_by=plan.listeners[0])
     release_untried_recipes(folder)
-    claim_recipes(folder, run.settings, plan.players.name, plan.viewer.model, plan.arms)
+    pin_recipes(folder, run.settings, plan.players.name, plan.viewer.model, plan.arms)
 
 
 def _analyse(run: GameRun) -> Analysis:

@@ -19,13 +19,13 @@ from pragmaprobe.experiments.tuned.bases import (
     scopes_of,
     tunable_model,
 )
-from pragmaprobe.models.batching import refuse_long_items
-from pragmaprobe.models.layouts import Item
+from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.loading import load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
-from pragmaprobe.models.sights import Sight
-from pragmaprobe.models.viewing import Viewer, load_processor
+from pragmaprobe.models.vision.encoding import Viewer, load_processor
+from pragmaprobe.models.vision.image_inputs import ImageInput
 from pragmaprobe.progress import say
 from pragmaprobe.refgame.clip_listener import ClipListener, names_clip, require_clip
 from pragmaprobe.refgame.images import GameImages, load_game_images
@@ -56,7 +56,7 @@ class Players(ModelSpec):
         speaker = viewer_of(self.base.load(folder), self.settings, speaking=True)
         listeners = {name: self._listener(name, speaker) for name in self.listeners}
         for name, listener in listeners.items():
-            folder.claim_entry("listeners", name, listener.facts())
+            folder.pin_entry("listeners", name, listener.facts())
         return speaker, listeners
 
     def _listener(self, name: str, speaker: Viewer) -> Listener:
@@ -78,7 +78,7 @@ class Plan:
     settings: RefgameSettings
     materials: GameImages
     viewer: Viewer
-    """Of the speaker's outline."""
+    """Of the speaker without its weights."""
     arms: list[Arm]
     listeners: list[str]
     """The first chooses the pairs, and reranks."""
@@ -99,7 +99,7 @@ class Plan:
         reply, images = self.viewer.prompter.reply, self.materials.train.images
         return self.preferences(
             [
-                Branches(self.prompt, tuple(map(reply, image.captions[:2])), Sight(image.content_hash, True, dict))
+                Branches(self.prompt, tuple(map(reply, image.captions[:2])), ImageInput(image.content_hash, True, dict))
                 for image in images
             ]
         )
@@ -120,11 +120,11 @@ class Plan:
         }
 
     def workload(self) -> pd.DataFrame:
-        settings, outline, rows = self.settings, self.viewer.model, []
+        settings, meta_model, rows = self.settings, self.viewer.model, []
         images = len(self.materials.train) + len(self.materials.test)
-        stored = 4 * images * len(self.prompt) * outline.width
+        stored = 4 * images * len(self.prompt) * meta_model.width
         for arm in self.arms:
-            rows.append(arm.key | footprint_row(outline, arm, self.sketch, settings, settings.keep_weights))
+            rows.append(arm.key | footprint_row(meta_model, arm, self.sketch, settings, settings.keep_weights))
         return pd.DataFrame(rows).assign(features_gb=round(0 if settings.recompute_features else stored / 1e9, 2))
 
 
@@ -133,9 +133,9 @@ def make_plan(run: Run[RefgameSettings, Plan]) -> Plan:
     if len(settings.model) > 1:
         raise PragmaprobeError("The game has one speaker; give one --model.")
     base = tunable_model(run, settings.model[0], in_words=False)
-    outline, folders = base.outline, ImageFolders(settings.data_dir, settings.images)
+    meta_model, folders = base.meta_model, ImageFolders(settings.data_dir, settings.images)
     limits = settings.train_limit or settings.limit, settings.limit
-    trained_on, _ = training_hashes(outline, (), settings.data_dir)
+    trained_on, _ = training_hashes(meta_model, (), settings.data_dir)
     sets = settings.train[0], next(iter(settings.test), None)
     materials = load_game_images(*sets, folders, limits, settings.pool, settings.sample_seed, trained_on)
     drawn = materials.train.drawn and materials.test.drawn
@@ -147,14 +147,14 @@ def make_plan(run: Run[RefgameSettings, Plan]) -> Plan:
             require_clip()
         elif name not in (EXACT, OWN):
             viewer_of(load_model(name, device="meta", trust_remote_code=settings.trust_remote_code), settings)
-    scopes = scopes_of(settings, outline.depth)
+    scopes = scopes_of(settings, meta_model.depth)
     if settings.keep_weights:
-        require_keepable(outline, scopes)
+        require_keepable(meta_model, scopes)
     chosen = product(settings.seed, settings.objective, scopes)
     arms = [Arm(materials.train.name, objective, scope, seed) for seed, objective, scope in chosen]
     players = Players(base.name, base, listeners, settings, run.loading)
-    plan = Plan(settings, materials, viewer_of(outline, settings, speaking=True), arms, listeners, players)
-    refuse_long_items(outline, [Item(plan.prompt, (0,) * settings.max_new_tokens)])
+    plan = Plan(settings, materials, viewer_of(meta_model, settings, speaking=True), arms, listeners, players)
+    refuse_long_items(meta_model, [Item(plan.prompt, (0,) * settings.max_new_tokens)])
     if warning := settings.warmup_warning(settings.steps(len(plan.sketch.questions))):
         say(warning)
     return plan

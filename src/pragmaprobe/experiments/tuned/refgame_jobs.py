@@ -14,14 +14,14 @@ from pragmaprobe.data.arm_key import UNTUNED
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.refgame import RefgameSettings
 from pragmaprobe.experiments.stimuli.subjects import noise_floor
-from pragmaprobe.experiments.tuned.bases import exact
+from pragmaprobe.experiments.tuned.bases import without_autocast
 from pragmaprobe.experiments.tuned.recipes import recipe_of
 from pragmaprobe.experiments.tuned.refgame_inputs import Plan, is_absolute
+from pragmaprobe.models.generation.replies import Sampling
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
-from pragmaprobe.models.replies import Sampling
 from pragmaprobe.models.scoring import score_branches
-from pragmaprobe.models.viewing import Viewer
+from pragmaprobe.models.vision.encoding import Viewer
 from pragmaprobe.progress import Advance, say
 from pragmaprobe.refgame.game import Pools, nearest_pools, random_pools
 from pragmaprobe.refgame.listener import Hearing, Listener
@@ -38,7 +38,7 @@ from pragmaprobe.tuning.card import model_card
 from pragmaprobe.tuning.checkpoints import Checkpoint
 from pragmaprobe.tuning.preferences import Preferences
 from pragmaprobe.tuning.reference import Reference
-from pragmaprobe.tuning.training import Watch
+from pragmaprobe.tuning.training import Callbacks
 
 GameRun = Run[RefgameSettings, Plan]
 
@@ -127,7 +127,7 @@ class Game:
         reply = self.viewer.prompter.reply
         self._pairs: Preferences = self.plan.preferences(
             [
-                Branches(item.prompt, (reply(pair["chosen"]), reply(pair["rejected"])), item.sight)
+                Branches(item.prompt, (reply(pair["chosen"]), reply(pair["rejected"])), item.image_input)
                 for item, pair in zip(seen, part["pairs"], strict=True)
             ]
         )
@@ -161,10 +161,10 @@ class Game:
             )
             keep = Destination(path / "weights" / name, card, processor=self.viewer.processor)
         pairs = replace(self._pairs, hashes=[image.content_hash for image in self.plan.materials.train.images])
-        watch = Watch(lambda share: advance(0.8 * share), _checkpoint(path, arm), path / "logs" / name)
+        callbacks = Callbacks(lambda share: advance(0.8 * share), _checkpoint(path, arm), path / "logs" / name)
         earlier = next((part["training"] for part in self.run.parts() if part["key"] == _speaker(arm.key)), None)
         tuned = tune_arm(
-            base, arm, pairs, Reference(self._reference), recipe, settings, watch, keep=keep, earlier=earlier
+            base, arm, pairs, Reference(self._reference), recipe, settings, callbacks, keep=keep, earlier=earlier
         )
         if not self.run.has_part(_speaker(arm.key)):
             speaker = self._speaking(tuned.model)
@@ -216,7 +216,7 @@ class Game:
         }
 
     def _speaking(self, model: Model) -> Speaker:
-        return Speaker(exact(model), self.viewer.prompter, self._seen)
+        return Speaker(without_autocast(model), self.viewer.prompter, self._seen)
 
     @property
     def _base(self) -> Speaker:

@@ -16,7 +16,7 @@ from pragmaprobe.experiments.options import SweepSettings
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.subjects import Subject, subject
 from pragmaprobe.experiments.tuned.bases import TunableModel, prepared, require_keepable, scopes_of, tokens
-from pragmaprobe.models.batching import refuse_long_items
+from pragmaprobe.models.engine.batching import refuse_long_items
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches, Prompter, PromptFormat
 from pragmaprobe.models.question_prompts import question_branches
@@ -59,8 +59,8 @@ class Condition:
         return self.subject.name
 
     @property
-    def outline(self) -> Model:
-        return self.subject.outline
+    def meta_model(self) -> Model:
+        return self.subject.meta_model
 
     @property
     def prompt_format(self) -> PromptFormat:
@@ -83,7 +83,7 @@ class Condition:
 
     def tuning_tokens(self, arm: Arm, epochs: int) -> float:
         """The cost of tuning, in tokens of a forward pass. The blocks below the range have run already."""
-        above = 1 - (arm.scope.blocks(self.outline).first - 1) / self.outline.depth
+        above = 1 - (arm.scope.blocks(self.meta_model).first - 1) / self.meta_model.depth
         return epochs * self.train_tokens[arm.train] * 3 * above
 
 
@@ -91,8 +91,8 @@ def load_data(
     settings: SweepSettings, bases: Sequence[TunableModel] = (), dev_sources: Mapping[str, str | None] | None = None
 ) -> Data:
     """`dev_sources` names each training set's dev set; None holds a share of the training set out."""
-    outlines = {base.name: base.outline for base in bases}
-    trained = TrainingQuestions.of(outlines, settings.test, settings.data_dir, settings.out)
+    meta_models = {base.name: base.meta_model for base in bases}
+    trained = TrainingQuestions.of(meta_models, settings.test, settings.data_dir, settings.out)
     wholes = [load_questions(name, data_dir=settings.data_dir) for name in settings.test]
     sampled = [trained.unseen(whole, settings.limit, settings.sample_seed) for whole in wholes]
     tests = [each.questions for each in sampled]
@@ -122,23 +122,23 @@ def load_data(
 
 
 def conditions_of(base: TunableModel, settings: SweepSettings, data: Data) -> Iterator[Condition]:
-    outline, scopes = base.outline, scopes_of(settings, base.outline.depth)
+    meta_model, scopes = base.meta_model, scopes_of(settings, base.meta_model.depth)
     if settings.keep_weights:
-        require_keepable(outline, scopes)
+        require_keepable(meta_model, scopes)
     chosen = product(settings.seed, settings.train, settings.objective, scopes)
     arms = [Arm(train, objective, scope, seed) for seed, train, objective, scope in chosen]
     for prompt_format, prompter in base.prompters.items():
         chat = (settings.system, settings.template_option)
-        reader = subject(base.name, outline, data.materials.stimuli, [prompt_format], *chat)
-        trains = {train.name: prepared(outline, prompter, train, settings) for train in data.trains}
-        tests = {test.name: asked(outline, prompter, test) for test in data.tests}
+        reader = subject(base.name, meta_model, data.materials.stimuli, [prompt_format], *chat)
+        trains = {train.name: prepared(meta_model, prompter, train, settings) for train in data.trains}
+        tests = {test.name: asked(meta_model, prompter, test) for test in data.tests}
         yield Condition(base, prompter, reader, arms, trains, tests)
 
 
-def asked(outline: Model, prompter: Prompter, questions: QuestionSet) -> list[Branches]:
+def asked(meta_model: Model, prompter: Prompter, questions: QuestionSet) -> list[Branches]:
     require_untemplated(questions, prompter.frame)
     branches = [question_branches(prompter, question) for question in questions.questions]
-    refuse_long_items(outline, as_items(branches))
+    refuse_long_items(meta_model, as_items(branches))
     return branches
 
 

@@ -17,14 +17,14 @@ from pragmaprobe.evaluation.free_answers import FREE_ANSWERS, answer_table
 from pragmaprobe.evaluation.multiple_choice import grade
 from pragmaprobe.experiments.options import SweepSettings
 from pragmaprobe.experiments.stimuli.subjects import noise_floor
-from pragmaprobe.experiments.tuned.bases import exact, tokens
+from pragmaprobe.experiments.tuned.bases import tokens, without_autocast
 from pragmaprobe.experiments.tuned.recipes import recipe_of
 from pragmaprobe.experiments.tuned.sweep_inputs import Condition, Data
-from pragmaprobe.models.generation import LocalRespondent
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import Sampling
 from pragmaprobe.models.loading import load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
-from pragmaprobe.models.replies import Sampling
 from pragmaprobe.models.scoring import Scores, score_branches
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, ignore, say
@@ -39,7 +39,7 @@ from pragmaprobe.tuning.card import model_card
 from pragmaprobe.tuning.checkpoints import Checkpoint
 from pragmaprobe.tuning.recipe import Recipe
 from pragmaprobe.tuning.reference import Reference, reference
-from pragmaprobe.tuning.training import Tuned, Watch
+from pragmaprobe.tuning.training import Callbacks, Tuned
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class Sweep:
         return []
 
     def recipe(self, arm: Arm) -> Recipe:
-        return recipe_of(self.run.record, self.settings, self.condition.model, self.condition.outline, arm)
+        return recipe_of(self.run.record, self.settings, self.condition.model, self.condition.meta_model, arm)
 
     def watched(self, arm: Arm) -> dict[int, Key]:
         """The steps at which the stimuli are read during training, each with its output."""
@@ -112,7 +112,9 @@ class Sweep:
 
     def score(self, context: Context, model: Model, branches: Sequence[Branches], step: str) -> Scores:
         advance, layers = context.step(step, tokens(branches)), range(model.depth + 1)
-        return score_branches(exact(model), branches, layers=layers, cache=model is context.model, advance=advance)
+        return score_branches(
+            without_autocast(model), branches, layers=layers, cache=model is context.model, advance=advance
+        )
 
     def _arm_job(self, arm: Arm) -> Job:
         condition, key = self.condition, self.condition.key(arm)
@@ -136,7 +138,9 @@ class Sweep:
         condition, key = self.condition, self.condition.key()
         if key in context.missing:
             answers, states = self._answers(self._base_scores(context)), self._base_states(context).values
-            floor = noise_floor(exact(context.model), condition.subject.items[condition.prompt_format], states)
+            floor = noise_floor(
+                without_autocast(context.model), condition.subject.items[condition.prompt_format], states
+            )
             context.save(key, {"noise_floor": floor}, answers=answers)
         self._follow_up(context, key, context.model, "the base")
 
@@ -163,11 +167,11 @@ class Sweep:
 
         questions, recipe, scored = condition.trains[arm.train], self.recipe(arm), self.reference(context, arm.train)
         facts, logs = (
-            arm_facts(condition.outline, arm, questions, recipe),
+            arm_facts(condition.meta_model, arm, questions, recipe),
             self.run.folder.path / "logs" / _folder_name(key),
         )
         advance = context.step(f"tuning {arm}", condition.tuning_tokens(arm, self.settings.epochs))
-        watch = Watch(advance, checkpoint, logs, measure, self.watched(arm).keys())
+        callbacks = Callbacks(advance, checkpoint, logs, measure, self.watched(arm).keys())
         keep = (
             Destination(self._weights(key), model_card(key, facts, recipe, self.run.record))
             if self.settings.keep_weights
@@ -175,7 +179,7 @@ class Sweep:
         )
         earlier = None if is_new else next(part["training"] for part in context.folder.parts() if part["key"] == key)
         tuned = tune_arm(
-            context.model, arm, questions, scored, recipe, self.settings, watch, keep=keep, earlier=earlier
+            context.model, arm, questions, scored, recipe, self.settings, callbacks, keep=keep, earlier=earlier
         )
         if is_new:
             self._measure_arm(context, arm, tuned, facts)
@@ -194,7 +198,7 @@ class Sweep:
 
     def _follow_up(self, context: Context, key: Key, model: Model, name: str) -> None:
         for each in (each for each in self.followups(key) if each.key in context.missing):
-            context.save(each.key, each.do(exact(model), context.step(f"{name}: {each.name}", each.tokens)))
+            context.save(each.key, each.do(without_autocast(model), context.step(f"{name}: {each.name}", each.tokens)))
 
     def _base_scores(self, context: Context) -> list[Scores]:
         return self._once(context, "scores", lambda: self._test(context, context.model, "the base"))
@@ -219,7 +223,9 @@ class Sweep:
     def _read(self, context: Context, model: Model, name: str = "") -> Activations:
         subject, own = self.condition.subject, self.condition.prompt_format
         advance = context.step(f"reading the stimuli with {name}", self.condition.stimulus_tokens) if name else ignore
-        states = subject.read(exact(model), [own], final_norm=False, cache=model is context.model, advance=advance)
+        states = subject.read(
+            without_autocast(model), [own], final_norm=False, cache=model is context.model, advance=advance
+        )
         return subject.activations(own, states[own], self.data.materials.design, ANALYSIS_SEED)
 
     def _answers(self, scores: list[Scores]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.tune import TuneSettings
 from pragmaprobe.experiments.tuned.bases import TunableModel, footprint_row, prepared, scopes_of, tokens, tunable_model
-from pragmaprobe.experiments.tuned.recipes import claim_recipes, recipe_of
+from pragmaprobe.experiments.tuned.recipes import pin_recipes, recipe_of
 from pragmaprobe.findings.training import rising_loss, too_long, tune_finding
 from pragmaprobe.progress import say
 from pragmaprobe.runs.jobs import Context, Job
@@ -29,7 +29,7 @@ from pragmaprobe.tuning.checkpoints import Checkpoint
 from pragmaprobe.tuning.export import base_source, require_savable
 from pragmaprobe.tuning.preferences import Preferences
 from pragmaprobe.tuning.reference import reference
-from pragmaprobe.tuning.training import Watch
+from pragmaprobe.tuning.training import Callbacks
 
 _SINGLE = ("model", "prompt_format", "train", "objective", "layers", "lora", "seed")
 
@@ -65,12 +65,12 @@ def _load(run: TuneRun) -> Inputs:
     (name,), (train,), (objective,), (seed,) = settings.model, settings.train, settings.objective, settings.seed
     whole = load_questions(train, split="train", data_dir=settings.data_dir)
     sample, base = whole.sample(settings.train_limit or settings.limit, settings.sample_seed), tunable_model(run, name)
-    (prompter,), (scope,) = base.prompters.values(), scopes_of(settings, base.outline.depth)
+    (prompter,), (scope,) = base.prompters.values(), scopes_of(settings, base.meta_model.depth)
     if scope.lora:
-        base_source(base.outline)
-    arm, questions = Arm(train, objective, scope, seed), prepared(base.outline, prompter, sample, settings)
-    recipe = recipe_of(run.record, settings, name, base.outline, arm)
-    facts = arm_facts(base.outline, arm, questions, recipe)
+        base_source(base.meta_model)
+    arm, questions = Arm(train, objective, scope, seed), prepared(base.meta_model, prompter, sample, settings)
+    recipe = recipe_of(run.record, settings, name, base.meta_model, arm)
+    facts = arm_facts(base.meta_model, arm, questions, recipe)
     if warning := settings.warmup_warning(facts["steps"]):
         say(warning)
     counts = pd.DataFrame([{"role": "train", "dataset": train, "available": len(whole), "used": len(sample)}])
@@ -83,7 +83,7 @@ def _facts(run: TuneRun) -> dict[str, Any]:
 
 
 def _prepare(run: TuneRun) -> None:
-    claim_recipes(run.folder, run.settings, run.inputs.base.name, run.inputs.base.outline, [run.inputs.arm])
+    pin_recipes(run.folder, run.settings, run.inputs.base.name, run.inputs.base.meta_model, [run.inputs.arm])
 
 
 def _tune(run: TuneRun) -> Iterator[Job]:
@@ -94,9 +94,9 @@ def _tune(run: TuneRun) -> Iterator[Job]:
         base, questions = context.model, own.questions
         require_savable(base)
         scored = reference(base, questions.questions, [own.arm.scope], context.step("scoring the reference", cost))
-        watch = Watch(context.step(f"tuning {own.arm}", tuning), checkpoint, path / "logs")
+        callbacks = Callbacks(context.step(f"tuning {own.arm}", tuning), checkpoint, path / "logs")
         keep = Destination(path / "model", model_card(own.key, own.facts, own.recipe, run.record), only_tuned=False)
-        tuned = tune_arm(base, own.arm, questions, scored, own.recipe, own.recipe, watch, keep=keep)
+        tuned = tune_arm(base, own.arm, questions, scored, own.recipe, own.recipe, callbacks, keep=keep)
         context.save(own.key, training=[asdict(step) for step in tuned.curve])
 
     yield Job([own.key], do, own.base, Cost(0, cost + tuning), folders=[path / "model"], scratch=[checkpoint.path])
@@ -114,10 +114,10 @@ def _analyse(run: TuneRun) -> Analysis:
 
 
 def _dry_run(run: TuneRun) -> Tables:
-    own, outline = run.inputs, run.inputs.base.outline
-    size = footprint_row(outline, own.arm, own.questions, run.settings, kept=True)
+    own, meta_model = run.inputs, run.inputs.base.meta_model
+    size = footprint_row(meta_model, own.arm, own.questions, run.settings, kept=True)
     if not own.arm.scope.lora:
-        size["kept_gb"] = round(4 * outline.network.num_parameters() / 1e9, 2)
+        size["kept_gb"] = round(4 * meta_model.network.num_parameters() / 1e9, 2)
     return {
         "data": own.counts,
         "workload": pd.DataFrame([own.key | {"learning_rate": own.recipe.learning_rate} | size]),

@@ -45,7 +45,7 @@ from pragmaprobe.tuning.arm import Arm, tune_arm
 from pragmaprobe.tuning.divergence import Diverged
 from pragmaprobe.tuning.recipe import Recipe
 from pragmaprobe.tuning.reference import Reference
-from pragmaprobe.tuning.training import Watch
+from pragmaprobe.tuning.training import Callbacks
 
 SEARCH_SEED = 0
 """Not `--seed`, so that a run that gains seeds keeps its rates."""
@@ -120,9 +120,9 @@ class TuningSweep(Sweep):
             )
             sample = replace(whole, questions=[whole.questions[index] for index in chosen])
             reference = Reference([scored.logprobs[index] for index in chosen], scored.frozen)
-            watch, answers = Watch(context.step(f"trying {name}", work), self.checkpoint(key)), None
+            callbacks, answers = Callbacks(context.step(f"trying {name}", work), self.checkpoint(key)), None
             with suppress(Diverged):
-                tuned = tune_arm(context.model, arm, sample, reference, recipe, recipe, watch)
+                tuned = tune_arm(context.model, arm, sample, reference, recipe, recipe, callbacks)
                 scores = self.score(context, tuned.model, dev, f"testing {name} on dev data")
                 answers = grade(self.data.devs[arm.train], dev, scores.logprobs).to_dict("list")
             steps = recipe.steps(len(chosen))
@@ -137,7 +137,7 @@ class TuningSweep(Sweep):
         )
 
     def _rates(self, arm: Arm) -> list[float]:
-        return rates_of(self.run.record, self.settings, self.condition.model, self.condition.outline, arm)
+        return rates_of(self.run.record, self.settings, self.condition.model, self.condition.meta_model, arm)
 
     def _search_key(self, arm: Arm, rate: float) -> dict[str, Any]:
         return self.condition.key(replace(arm, seed=SEARCH_SEED)) | {"stage": "search", "learning_rate": rate}
@@ -150,7 +150,7 @@ class TuningSweep(Sweep):
     @cached_property
     def _devs(self) -> dict[str, list[Branches]]:
         condition = self.condition
-        return {train: asked(condition.outline, condition.prompter, dev) for train, dev in self.data.devs.items()}
+        return {train: asked(condition.meta_model, condition.prompter, dev) for train, dev in self.data.devs.items()}
 
 
 def _load(run: SweepRun) -> Inputs:
@@ -165,7 +165,7 @@ def _load(run: SweepRun) -> Inputs:
 def _prepare(run: SweepRun) -> None:
     prepare_sweep(run)
     for benchmark in _sweeps(run)[0].benchmarks:
-        run.folder.claim_entry("retention", benchmark.name, benchmark.describe())
+        run.folder.pin_entry("retention", benchmark.name, benchmark.describe())
 
 
 def _analyse(run: SweepRun) -> Analysis:

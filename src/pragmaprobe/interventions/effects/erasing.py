@@ -15,21 +15,25 @@ from pragmaprobe.analysis.resampling import Resamples, resample
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.interventions.directions import last_tokens
 from pragmaprobe.interventions.effects.runner import EditRunner, Trial, separations
-from pragmaprobe.interventions.effects.tests import claims, cost, estimate_columns
+from pragmaprobe.interventions.effects.tests import cost, effect_tests, estimate_columns
 from pragmaprobe.interventions.erasure import erasers
-from pragmaprobe.models.edits import Edit
-from pragmaprobe.models.forward import Tap
-from pragmaprobe.models.walk import Walk
+from pragmaprobe.models.engine.edits import Edit
+from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.progress import Advance, portion
 
 
 def erase(runner: EditRunner, advance: Advance) -> Tables:
     alone = [range(layer, layer + 1) for layer in runner.layers.edited]
     extents = sorted({*alone, runner.layers.onward}, key=lambda layers: (layers.start, layers.stop))
-    walks = [Walk(runner.model, examples.items) for examples, _ in runner.fits]
+    passes = [LayerwisePass(runner.model, examples.items) for examples, _ in runner.fits]
     check, rows, tested = _Check(runner), [], []
     for index, layers in enumerate(extents):
-        trials = [edits for walk, fit in zip(walks, runner.fits, strict=True) for edits in erasers(walk, *fit, layers)]
+        trials = [
+            edits
+            for layerwise, fit in zip(passes, runner.fits, strict=True)
+            for edits in erasers(layerwise, *fit, layers)
+        ]
         changes = separations(runner.chosen.run(trials, advance=portion(advance, index, len(extents)))[0])
         costs, (before, *after) = runner.costs.of([[trial] for trial in trials]), check.probes(trials, layers)
         key = {"layers": "-".join(map(str, dict.fromkeys([layers[0], layers[-1]])))}
@@ -41,7 +45,7 @@ def erase(runner: EditRunner, advance: Advance) -> Tables:
                 )
         tested.append((key | {"outcome": "separation"}, changes))
     unedited = separations(runner.chosen.margins).mean()
-    return {"erasure": pd.DataFrame(rows).assign(separation=unedited), "claims": claims(tested)}
+    return {"erasure": pd.DataFrame(rows).assign(separation=unedited), "claims": effect_tests(tested)}
 
 
 class _Check:
@@ -50,7 +54,7 @@ class _Check:
     def __init__(self, runner: EditRunner) -> None:
         self._train, self._test, self._seed = runner.fits[0][0], runner.materials.probed(runner.source), runner.seed
         self._training_states = last_tokens(runner.model, self._train)
-        self._walk = Walk(runner.model, self._test.prompts, runner.store)
+        self._walk = LayerwisePass(runner.model, self._test.prompts, runner.store)
 
     def probes(self, trials: list[Trial], layers: range) -> Iterator[dict[str, Estimate]]:
         """With no eraser, and then with each: the probe of the unerased training groups, and one that is new."""
@@ -72,7 +76,7 @@ class _Check:
             return np.array([each.cpu().numpy() for each in (plain, *(edit.apply(plain) for [edit] in trials))])
         # An edit that does nothing starts the unerased pass at the same layer as the others.
         items = [replace(prompt, edits=edits) for edits in [(Edit(layers[0]),), *trials] for prompt in prompts]
-        return self._walk.finish(items, Tap((layers[-1],))).states.reshape(len(trials) + 1, len(prompts), -1)
+        return self._walk.finish(items, CaptureSpec((layers[-1],))).states.reshape(len(trials) + 1, len(prompts), -1)
 
 
 def _accuracy(hits: np.ndarray, resamples: Resamples) -> Estimate:

@@ -14,12 +14,12 @@ from pragmaprobe.interventions.costs import Costs
 from pragmaprobe.interventions.effects.runner import EditRunner
 from pragmaprobe.interventions.effects.tests import Row, cost, estimate_columns
 from pragmaprobe.interventions.grafting import graft
-from pragmaprobe.models.edits import Edit
+from pragmaprobe.models.engine.edits import Edit
+from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.question_prompts import question_branches
 from pragmaprobe.models.scoring import as_items, by_prompt, score_branches
-from pragmaprobe.models.walk import Walk
 from pragmaprobe.progress import Advance
 from pragmaprobe.tuning.layers import LayerRange
 
@@ -61,13 +61,13 @@ def grafts(runner: EditRunner, tuned: Model, advance: Advance) -> Tables:
         ("base into tuned", tuned, base, None),
     ]
     for number, (kind, host, donor, scramble) in enumerate(kinds):
-        # A walk with no cache: its keys would not know of the graft. The blocks below a window are the host's own.
-        walk, costs = Walk(host, items), Costs(host, prompter)
+        # A pass with no cache: its keys would not know of the graft. The blocks below a window are the host's own.
+        layerwise, costs = LayerwisePass(host, items), Costs(host, prompter)
         own, signed = (before, gains) if host is base else (after, {name: -gain for name, gain in gains.items()})
         for index, window in enumerate(windows):
             entry = (Edit(window.first - 1, start=None),)
             with graft(host, donor, blocks=range(window.first, window.last + 1), scramble=scramble):
-                logprobs = walk.finish([replace(item, edits=entry) for item in items]).logprobs
+                logprobs = layerwise.finish([replace(item, edits=entry) for item in items]).logprobs
                 [divergences] = costs.of([[entry]])
             found = held_out.measure(by_prompt(held_out.branches, logprobs))
             rows += [

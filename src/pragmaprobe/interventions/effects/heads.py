@@ -6,10 +6,10 @@ import pandas as pd
 from pragmaprobe.analysis.effects import mean_of
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.interventions.effects.runner import EditRunner, separations
-from pragmaprobe.interventions.effects.tests import claims, cost, estimate_columns
+from pragmaprobe.interventions.effects.tests import cost, effect_tests, estimate_columns
 from pragmaprobe.interventions.heads import Attribution, ablations, bridged, head_outputs
-from pragmaprobe.models.edits import Edit
-from pragmaprobe.models.forward import Tap
+from pragmaprobe.models.engine.edits import Edit
+from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.progress import Advance, portion
 
 
@@ -35,7 +35,7 @@ def heads(runner: EditRunner, advance: Advance) -> Tables:
 
     sets = [*zip(runner.roles, tops, strict=True), *((runner.roles[0], [head]) for head in tops[0] if len(tops[0]) > 1)]
     trials = [ablations(model, means, own) for _, own in sets]
-    changes, states = runner.chosen.run([(Edit(layer),), *trials], Tap((layer,)), portion(advance, 1, 2))
+    changes, states = runner.chosen.run([(Edit(layer),), *trials], CaptureSpec((layer,)), portion(advance, 1, 2))
     gap, *left = np.diff((states[:, 0] @ vectors[0]).reshape(len(trials) + 1, -1, 2))[..., 0]
     narrowed, moved = np.array(left) - gap, separations(changes[1:])
     ablated = [
@@ -50,4 +50,4 @@ def heads(runner: EditRunner, advance: Advance) -> Tables:
     # Along the stimuli's direction the pairs' gap can be negative, and a fall is still to mean that it narrows.
     outcomes = {"gap along the direction": narrowed * np.sign(gap.mean()), "separation": moved}
     tested = [({"layers": str(layer), "outcome": name}, own[: len(tops)]) for name, own in outcomes.items()]
-    return {"heads": pd.DataFrame(rows), "ablation": pd.DataFrame(ablated), "claims": claims(tested)}
+    return {"heads": pd.DataFrame(rows), "ablation": pd.DataFrame(ablated), "claims": effect_tests(tested)}

@@ -15,9 +15,9 @@ from pragmaprobe.data.pairs import KINDS
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.interventions.effects.materials import FEWEST_PAIRS
 from pragmaprobe.interventions.effects.runner import EditRunner, Sample, separations
-from pragmaprobe.interventions.effects.tests import claims, cost, estimate_columns
+from pragmaprobe.interventions.effects.tests import cost, effect_tests, estimate_columns
 from pragmaprobe.interventions.patching import Site, difference, sites
-from pragmaprobe.models.edits import Edit
+from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.progress import Advance, portion
 
 
@@ -51,7 +51,7 @@ def patch(runner: EditRunner, advance: Advance) -> Tables:
         if (along := [_Kind("reply", 0, **role) for role in runner.roles])[0] in kinds:
             key = {"layers": str(layer), "outcome": f"share recovered in the {name} context"}
             tested.append((key, np.array([shares[kind] for kind in along])))
-    return {"patching": pd.DataFrame(rows)} | ({"claims": claims(tested)} if tested else {})
+    return {"patching": pd.DataFrame(rows)} | ({"claims": effect_tests(tested)} if tested else {})
 
 
 def _patches(runner: EditRunner, sample: Sample, layer: int, into: int) -> dict[_Kind, Patches]:
@@ -62,7 +62,7 @@ def _patches(runner: EditRunner, sample: Sample, layer: int, into: int) -> dict[
         contexts = slice(2 * index, 2 * index + 2)
         for site in sites(runner.materials.prompter, pair, examples.branches[contexts]):
             for twins in zip(*examples.items_by_prompt[contexts], strict=True):
-                whole = difference(sample.walk, layer, site, twins, into)
+                whole = difference(sample.layerwise, layer, site, twins, into)
                 for kind, change in _variants(runner, site, layer, whole.add, order):
                     found[kind][index].append(replace(whole, add=change))
     return found
@@ -87,7 +87,7 @@ def _moved(sample: Sample, kinds: dict[_Kind, Patches], into: int, advance: Adva
         for pair, edits in patches.items()
         for item, edit in zip(sample.examples.items_by_prompt[2 * pair + into], edits, strict=True)
     ]
-    margins = np.diff(sample.walk.finish(items, advance=advance).logprobs.reshape(-1, 2))[:, 0]
+    margins = np.diff(sample.layerwise.finish(items, advance=advance).logprobs.reshape(-1, 2))[:, 0]
     parts = np.split(margins, np.cumsum([len(patches) for patches in kinds.values()])[:-1])
     return {kind: own - sample.margins[list(kinds[kind]), into] for kind, own in zip(kinds, parts, strict=True)}
 

@@ -16,13 +16,13 @@ from pragmaprobe.interventions.directions import Direction, directions
 from pragmaprobe.interventions.effects.materials import EditLayers, EditMaterials, Source
 from pragmaprobe.interventions.effects.options import EditOptions
 from pragmaprobe.interventions.examples import Contrast, Examples
-from pragmaprobe.models import engine
-from pragmaprobe.models.cache import cache_for
-from pragmaprobe.models.edits import Edit
-from pragmaprobe.models.engine import Readout
-from pragmaprobe.models.forward import NO_LAYERS, Tap
+from pragmaprobe.models.engine import engine
+from pragmaprobe.models.engine.cache import cache_for
+from pragmaprobe.models.engine.edits import Edit
+from pragmaprobe.models.engine.engine import Readout
+from pragmaprobe.models.engine.forward import NO_LAYERS, CaptureSpec
+from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.walk import Walk
 from pragmaprobe.progress import Advance, ignore
 
 Trial = tuple[Edit, ...]
@@ -76,7 +76,7 @@ class EditRunner:
         return directions(self.model, pairs, [pairs.contrast])[0].spreads
 
     def unedited(self, advance: Advance = ignore) -> Readout:
-        every_layer = Tap(tuple(range(self.model.depth + 1)))
+        every_layer = CaptureSpec(tuple(range(self.model.depth + 1)))
         return engine.run(self.model, self.materials.held_out.items, every_layer, advance=advance)
 
     @cached_property
@@ -93,7 +93,7 @@ class EditRunner:
         indices = among[drawn([everything[index] for index in among], self.settings.pairs, self.sample_seed)]
         pairs = [everything[index] for index in indices]
         examples = Examples.of_pairs(self.materials.prompter, pairs)
-        return Sample(pairs, examples, self.margins[indices], Walk(self.model, examples.items, self.store))
+        return Sample(pairs, examples, self.margins[indices], LayerwisePass(self.model, examples.items, self.store))
 
     @cached_property
     def store(self) -> Store | None:
@@ -111,12 +111,12 @@ class Sample:
     pairs: list[Pair]
     examples: Examples
     margins: Margins
-    walk: Walk
+    layerwise: LayerwisePass
 
     def run(
-        self, trials: Sequence[Trial], tap: Tap = NO_LAYERS, advance: Advance = ignore
+        self, trials: Sequence[Trial], capture_spec: CaptureSpec = NO_LAYERS, advance: Advance = ignore
     ) -> tuple[Margins, np.ndarray]:
         """Each trial's change in the margins, and the states that it read."""
         items = [replace(item, edits=edits) for edits in trials for item in self.examples.items]
-        readout = self.walk.finish(items, tap, advance)
+        readout = self.layerwise.finish(items, capture_spec, advance)
         return margins_of(readout.logprobs, len(self.pairs)) - self.margins, readout.states

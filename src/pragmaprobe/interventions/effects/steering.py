@@ -8,11 +8,11 @@ import pandas as pd
 from pragmaprobe.analysis.effects import mean_of, slopes
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.interventions.effects.runner import EditRunner
-from pragmaprobe.interventions.effects.tests import claims, cost, estimate_columns
+from pragmaprobe.interventions.effects.tests import cost, effect_tests, estimate_columns
 from pragmaprobe.interventions.steering import push
-from pragmaprobe.models.edits import applying
-from pragmaprobe.models.generation import LocalRespondent
-from pragmaprobe.models.replies import ReplyStore, Sampling
+from pragmaprobe.models.engine.edits import applying
+from pragmaprobe.models.generation.local import LocalRespondent
+from pragmaprobe.models.generation.replies import ReplyStore, Sampling
 from pragmaprobe.progress import Advance, portion
 
 
@@ -29,7 +29,7 @@ def steer(runner: EditRunner, advance: Advance) -> Tables:
         by_role = changes.reshape(len(runner.roles), len(strengths), -1)
         key = {"layers": str(layer), "outcome": "margin per spread"}
         tested.append((key, np.array([slopes(np.array(strengths), own) for own in by_role])))
-    return {"steering": pd.DataFrame(rows), "claims": claims(tested)} | _sample_answers(runner)
+    return {"steering": pd.DataFrame(rows), "claims": effect_tests(tested)} | _sample_answers(runner)
 
 
 def _sample_answers(runner: EditRunner) -> Tables:

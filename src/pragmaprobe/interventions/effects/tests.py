@@ -25,7 +25,7 @@ def cost(divergences: Float[np.ndarray, "text"]) -> Row:
     return estimate_columns("kl", mean_interval(divergences, np.arange(len(divergences)), bounds=(0, np.inf)))
 
 
-def claims(tested: Sequence[tuple[Row, Effects]]) -> pd.DataFrame:
+def effect_tests(tested: Sequence[tuple[Row, Effects]]) -> pd.DataFrame:
     """Corrected for the number of rows, which are one method's."""
     rows = []
     for key, (intent, *shuffled, form) in tested:

@@ -9,7 +9,7 @@ from pragmaprobe.analysis.verdicts import SMALLEST_EFFECT, clearly_positive, sig
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.interventions.effects.runner import EditRunner, margins_of, separations
 from pragmaprobe.interventions.effects.tests import estimate_columns
-from pragmaprobe.models.walk import Walk
+from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.progress import Advance
 
 
@@ -32,10 +32,10 @@ def baseline(runner: EditRunner, advance: Advance) -> Tables:
 def lens(runner: EditRunner, advance: Advance) -> Tables:
     """One pass serves every layer, so this takes all the held-out pairs."""
     examples = runner.materials.held_out
-    walk, rows = Walk(runner.model, examples.items, runner.store), []
+    layerwise, rows = LayerwisePass(runner.model, examples.items, runner.store), []
     signs = shuffled_signs(examples.design, runner.seed, runner.settings.shuffles)[:, ::2]
     for layer in range(runner.model.depth + 1):
-        [margins] = margins_of(walk.lens(layer), signs.shape[1])
+        [margins] = margins_of(layerwise.lens(layer), signs.shape[1])
         gaps = separations(margins)
         shuffled = (signs * gaps).mean(1)
         row = {"layer": layer} | estimate_columns("separation", mean_of(gaps), main=True) | _in_contexts(margins)

@@ -1,0 +1,1 @@
+"""One prefix-tree pass, one set of hooks, and the cache."""

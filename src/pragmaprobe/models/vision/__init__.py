@@ -1,0 +1,1 @@
+"""Images, for an image-text model."""
