@@ -77,7 +77,9 @@ def sites(prompter: Prompter, pair: Pair, branches: Sequence[Branches]) -> list[
         found.append(Site("utterance", (utterances[0][0], utterances[1][0]), length))
         found += [Site("token", at, 1, index - length) for index, at in enumerate(zip(*utterances, strict=True))]
     found.append(Site("last", (-1, -1), 1))
-    return found + [Site("reply", (-1, -1), None)] * (branches[0].options == branches[1].options)
+    if branches[0].options == branches[1].options:
+        found.append(Site("reply", (-1, -1), None))
+    return found
 
 
 def difference(layerwise: LayerwisePass, layer: int, site: Site, twins: Sequence[Item], into: int) -> Edit:

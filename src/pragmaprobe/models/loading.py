@@ -78,9 +78,9 @@ def load_model(
 def with_template(model: Model, template: str) -> Model:
     """Give a model another's chat template, which brings the BOS of its own model, if any: this model may need one."""
     bos = model.tokenizer.bos_token
-    if bos and model.tokenizer("a").input_ids[0] == model.tokenizer.bos_token_id:
-        if "bos_token" not in template and bos not in template:
-            template = "{{ bos_token }}" + template
+    needs_bos = bos and model.tokenizer("a").input_ids[0] == model.tokenizer.bos_token_id
+    if needs_bos and "bos_token" not in template and bos not in template:
+        template = "{{ bos_token }}" + template
     return replace(model, chat_template=template)
 
 

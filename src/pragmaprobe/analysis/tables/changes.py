@@ -36,7 +36,9 @@ def distance_changes(tuned: Activations, base: Activations) -> Iterator[Piece]:
     """Only the relative distance has no unit, so it alone can be compared between models of different kinds."""
     paired, moved = paired_layers(len(tuned.layers), len(base.layers)), _moved(tuned, base)
     names = [factor.name for factor in tuned.design.factors]
-    measures = ["relative"] * (len(names) > 1) + ["distance", "cross_validated"] * _same_basis(tuned, base)
+    measures = ["relative"] if len(names) > 1 else []
+    if _same_basis(tuned, base):
+        measures += ["distance", "cross_validated"]
     for space, after in tuned.geometries.items():
         before = base.geometries[space]
         for measure in measures:
