@@ -57,7 +57,7 @@ def clusters(groups: Column | None, **columns: Column) -> Codes:
     return codes
 
 
-def require_aligned(**columns: Column) -> int:
+def require_aligned(**columns: Any) -> int:
     """Give the number of items, which are paired by position."""
     for (name, one), (other_name, other) in combinations(columns.items(), 2):
         if len(one) != len(other):

@@ -96,7 +96,7 @@ def shift(
     tables = getattr(result, "tables", result)
     if dataset is None and isinstance(tables, Mapping) and "shift" not in tables and "similarity" in tables:
         options: dict[str, Any] = {"labels": labels, "colors": colors, "legend": legend, "ax": ax}
-        return similarity(tables, model=model, prompt_format=prompt_format, seed=seed, measure="shift", **options)
+        return similarity(result, model=model, prompt_format=prompt_format, seed=seed, measure="shift", **options)
     tables = tables_of(result, "shift", "layer_depth or tuning_study")
     arms = of_arms(tables, "shift", model, prompt_format)
     rows = chosen(of_training_seed(arms, seed), "dataset", dataset)

@@ -1,6 +1,7 @@
 """The figures of `intervene`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
