@@ -21,7 +21,7 @@ from races.timing import cache_in, timed
 from speed import show
 
 import pragmaprobe as pp
-from pragmaprobe.models.engine.batching import plan
+from pragmaprobe.models.batching import plan
 from pragmaprobe.models.engine.tree import grow
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.question_prompts import question_branches

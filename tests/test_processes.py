@@ -18,7 +18,7 @@ from tests import tiny
 # A batch of 3 leaves the processes unequal shares, and the last batch leaves one of them nothing.
 STUDIES = """
 import pragmaprobe as pp
-from pragmaprobe.models.engine import batching
+from pragmaprobe.models import batching
 
 def run(model, out):
     batching.CPU_BUDGET = batching.TILED_BUDGET = 64
@@ -105,8 +105,8 @@ def folder(tmp_path_factory):
     assert done.returncode == 0, done.stderr[-4000:]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PRAGMAPROBE_CACHE", str(folder / "other-cache"))
-        patch.setattr("pragmaprobe.models.engine.batching.CPU_BUDGET", 64)
-        patch.setattr("pragmaprobe.models.engine.batching.TILED_BUDGET", 64)
+        patch.setattr("pragmaprobe.models.batching.CPU_BUDGET", 64)
+        patch.setattr("pragmaprobe.models.batching.TILED_BUDGET", 64)
         exec(STUDIES, names := {})
         names["run"](model, folder / "one")
     return folder

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import pragmaprobe as pp
+from pragmaprobe.models.batching import tree_obstacle
 from pragmaprobe.models.engine import engine, tiles
-from pragmaprobe.models.engine.batching import tree_obstacle
 from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.models.engine.layouts import Item, padded_layout
 from pragmaprobe.models.prompts import Prompter

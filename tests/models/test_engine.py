@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import pragmaprobe as pp
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
+from pragmaprobe.models.batching import plan, tree_obstacle
 from pragmaprobe.models.engine import engine
-from pragmaprobe.models.engine.batching import plan, tree_obstacle
 from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.models.engine.layouts import Item
 from tests import tiny

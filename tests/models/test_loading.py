@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models.engine.batching import plan
+from pragmaprobe.models.batching import plan
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.scoring import as_items
 from tests import tiny

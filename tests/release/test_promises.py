@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pkgutil
 import shutil
 from operator import attrgetter
 from pathlib import Path
@@ -134,3 +135,7 @@ def test_a_newer_format_is_refused_by_name(stored, pattern, opening):
         safetensors.numpy.save_file({"new": np.zeros(1)}, path, facts)
     with pytest.raises(pp.PragmaprobeError, match=r"(?i)format 99\b.*upgrade"):
         opening(path)
+
+
+def test_the_one_documented_path_inside_the_package_still_leads_somewhere():
+    assert callable(pkgutil.resolve_name("pragmaprobe.models.batching.tree_obstacle"))

@@ -14,7 +14,7 @@ from tests.release.test_every_study import STUDIES
 APART = {
     "layer-depth": ("layers", ["2-3", "1-1"]),
     "tuning-study": ("seed", [0, 1]),
-    "crossover": ("prompt_format", ["chat", "raw"]),
+    "crossover": ("seed", [0, 1]),
     "probe": ("seed", [0, 1]),
     "compare": ("seed", [0, 1]),
     "evaluate": ("method", ["symbol", "sum"]),
@@ -40,9 +40,10 @@ def test_the_settings_file_makes_the_run_again_from_another_folder(study, run, t
 @pytest.mark.parametrize("study", APART)
 def test_runs_made_apart_merge_into_one_runs_tables(study, run, tmp_path):
     option, values = APART[study]
-    whole = run(study, tmp_path / "whole", **{option: values})
+    more = {"tuned": None} if study == "intervene" else {}
+    whole = run(study, tmp_path / "whole", **{option: values}, **more)
     for value in values:
-        run(study, tmp_path / str(value), **{option: value})
+        run(study, tmp_path / str(value), **{option: value}, **more)
     merged = pp.merge([tmp_path / str(value) for value in values], tmp_path / "merged")
     assert tables(tmp_path / "merged") == tables(tmp_path / "whole") and merged.finding == whole.finding
     assert merged.report.is_file()

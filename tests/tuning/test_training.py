@@ -15,7 +15,7 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 import pragmaprobe as pp
 from pragmaprobe.data.questions import Question, QuestionSet
-from pragmaprobe.models.engine import batching
+from pragmaprobe.models import batching
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.tuning import checkpoints

@@ -16,7 +16,7 @@ from pragmaprobe.interventions.directions import Direction
 from pragmaprobe.interventions.examples import Data, Examples
 from pragmaprobe.interventions.origin import Origin, held, require_layer
 from pragmaprobe.models.anatomy import head_mixer
-from pragmaprobe.models.engine.batching import CPU_BUDGET, GPU_BUDGET, split_by_length
+from pragmaprobe.models.batching import CPU_BUDGET, GPU_BUDGET, split_by_length
 from pragmaprobe.models.engine.edits import Edit, Projection, applying, in_force
 from pragmaprobe.models.engine.layouts import padded_layout
 from pragmaprobe.models.loading import ModelSource, load_model

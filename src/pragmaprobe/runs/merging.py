@@ -93,7 +93,7 @@ def _joined_record(held: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str,
     for name in (name for name in {**held, **new} if name not in _REMADE):
         if name not in held or name not in new:
             both[name] = held.get(name, new.get(name))
-        elif name in _GROWING:
+        elif name in _GROWING and isinstance(held[name], list):
             both[name] = held[name] + [each for each in new[name] if each not in held[name]]
         elif name == "texts":
             both[name] = "hidden" if "hidden" in (held[name], new[name]) else "shown"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
+from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.devices import pick_device, pick_dtype
-from pragmaprobe.models.engine.batching import refuse_long_items
 from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.entailment import Entailer
@@ -92,7 +92,8 @@ class LocalModel(ModelSpec):
 
     def cost(self, texts: Sequence[str], prompt_format: PromptFormat | None = None, max_new_tokens: int = 0) -> Cost:
         """The cost of reading these texts, and of replying to them. A text that is too long is refused."""
-        prompter = self.prompters[prompt_format or self.formats[0]]
+        prompt_format = prompt_format or self.formats[0]
+        prompter = self.prompters.get(prompt_format) or Prompter(self.meta_model, prompt_format)
         prompts = list(map(LocalRespondent(self.meta_model, prompter).ids, texts))
         refuse_long_items(self.meta_model, [Item(prompt) for prompt in prompts])
         return Cost(len(prompts), count_nodes(prompts), len(prompts) * max_new_tokens)

@@ -34,7 +34,7 @@ from pragmaprobe.experiments.answers.test_sets import (
 )
 from pragmaprobe.experiments.evaluate import EvaluateSettings
 from pragmaprobe.findings.evaluate import evaluate_finding
-from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.scoring import as_items, score_branches
 from pragmaprobe.models.templated import require_untemplated

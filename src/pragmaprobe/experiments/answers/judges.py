@@ -64,10 +64,12 @@ class Judge:
 
     def as_in(self, run: RunFolder) -> "Judge":
         """The judge with what it keeps from the run's earlier commands."""
-        if self.name not in run.record.get("judges", {}):
+        if self.name not in run.record.get("judging", {}):
             return self
         # Version 0.1.0 recorded neither: its audits were short, and its judges took no template option.
         questions = self.audit_questions or run.record.get("audit_questions", {}).get(self.name, QUICK)
+        if self.name not in run.record.get("judges", {}):
+            return replace(self, audit_questions=questions)
         held = run.record["judging"][self.name].get("template_option")
         options = {} if held is None else self.template_option or held
         return replace(self.with_template_option(options), audit_questions=questions)

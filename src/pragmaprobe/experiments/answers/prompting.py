@@ -32,8 +32,8 @@ from pragmaprobe.experiments.prompting import PromptingSettings
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.subjects import Subject
 from pragmaprobe.findings.prompting import prompting_finding
+from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.capture import capture_items
-from pragmaprobe.models.engine.batching import refuse_long_items
 from pragmaprobe.models.generation.replies import RAW_CUE
 from pragmaprobe.models.prompts import PromptFormat
 from pragmaprobe.progress import Advance, ignore, say

@@ -22,7 +22,7 @@ from pragmaprobe.interventions.effects.runner import EditRunner
 from pragmaprobe.interventions.examples import Examples
 from pragmaprobe.interventions.grafting import require_graftable
 from pragmaprobe.interventions.heads import require_heads
-from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.engine.edits import require_editable
 from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.sources import is_adapter

@@ -13,10 +13,10 @@ from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.shift import item_shifts
 from pragmaprobe.analysis.tables.activations import Activations
 from pragmaprobe.data.stimuli import StimulusSet
+from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.capture import capture_items, token_read
 from pragmaprobe.models.devices import dtype_name
 from pragmaprobe.models.engine import engine
-from pragmaprobe.models.engine.batching import refuse_long_items
 from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.engine.tree import count_nodes

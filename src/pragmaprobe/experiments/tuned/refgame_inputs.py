@@ -19,7 +19,7 @@ from pragmaprobe.experiments.tuned.bases import (
     scopes_of,
     tunable_model,
 )
-from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.loading import load_model
 from pragmaprobe.models.model import Model

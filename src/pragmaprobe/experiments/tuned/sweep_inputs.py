@@ -16,7 +16,7 @@ from pragmaprobe.experiments.options import SweepSettings
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.subjects import Subject, subject
 from pragmaprobe.experiments.tuned.bases import TunableModel, prepared, require_keepable, scopes_of, tokens
-from pragmaprobe.models.engine.batching import refuse_long_items
+from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches, Prompter, PromptFormat
 from pragmaprobe.models.question_prompts import question_branches

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from pragmaprobe.caching import Arrays
 from pragmaprobe.data.mapped import allocate, release
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.engine.batching import plan
+from pragmaprobe.models.batching import plan
 from pragmaprobe.models.engine.cache import cache_for
 from pragmaprobe.models.engine.edits import in_force
 from pragmaprobe.models.engine.forward import NO_LAYERS, CaptureSpec, Start, finite, forward, joined, run_trunk

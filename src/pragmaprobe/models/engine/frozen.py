@@ -9,7 +9,7 @@ from jaxtyping import Float
 from pragmaprobe.caching import Arrays
 from pragmaprobe.data.mapped import on_disk, release
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
-from pragmaprobe.models.engine.batching import plan
+from pragmaprobe.models.batching import plan
 from pragmaprobe.models.engine.cache import cache_for
 from pragmaprobe.models.engine.forward import NO_LAYERS, Start, finite, forward, joined
 from pragmaprobe.models.engine.hooks import has_foreign_hooks, watching

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from pragmaprobe.caching import Arrays, Store
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.engine.batching import plan
+from pragmaprobe.models.batching import plan
 from pragmaprobe.models.engine.edits import in_force, require_editable
 from pragmaprobe.models.engine.engine import Readout
 from pragmaprobe.models.engine.forward import (

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from transformers import DynamicCache, GenerationConfig
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.engine.batching import plan
+from pragmaprobe.models.batching import plan
 from pragmaprobe.models.engine.edits import Edit, in_force
 from pragmaprobe.models.engine.forward import edited
 from pragmaprobe.models.engine.hooks import Places, editing

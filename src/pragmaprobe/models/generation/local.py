@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pragmaprobe.models.engine.batching import SHORTEST_TRUNK, refuse_long_items, shares_keys
+from pragmaprobe.models.batching import SHORTEST_TRUNK, refuse_long_items, shares_keys
 from pragmaprobe.models.engine.edits import in_force
 from pragmaprobe.models.engine.forward import run_trunk
 from pragmaprobe.models.engine.head import float32_head
