@@ -14,7 +14,7 @@ from pragmaprobe.analysis import inputs, intervals, permutation, probing, simila
 from pragmaprobe.analysis.classifiers import classifier
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.analysis.geometry import coordinates, geometry
-from pragmaprobe.analysis.inputs import Activations, Column
+from pragmaprobe.analysis.inputs import Column, StatesLike
 from pragmaprobe.analysis.intervals import Estimate
 from pragmaprobe.analysis.probes import KINDS, Kind
 from pragmaprobe.analysis.resampling import resample
@@ -85,7 +85,7 @@ def holm(p_values: Column) -> np.ndarray:
     return intervals.holm(_within((0, 1), "p_values", p_values).tolist())
 
 
-def cka(first: Activations, second: Activations, *, standardise: bool = False) -> float | pd.Series:
+def cka(first: StatesLike, second: StatesLike, *, standardise: bool = False) -> float | pd.Series:
     """Measure how alike two sets of states for the same items are, by debiased linear CKA.
 
     It gives a number for two arrays of [item, width], and otherwise a Series by layer.
@@ -94,7 +94,7 @@ def cka(first: Activations, second: Activations, *, standardise: bool = False) -
 
 
 def rsa(
-    first: Activations, second: Activations, *, metric: Metric | tuple[Metric, Metric] = "correlation"
+    first: StatesLike, second: StatesLike, *, metric: Metric | tuple[Metric, Metric] = "correlation"
 ) -> float | pd.Series:
     """Measure how alike two sets of states order the pairs of items, by Spearman's correlation of their distances.
 
@@ -111,7 +111,7 @@ def rsa(
 
 
 def centroid_distances(
-    states: Activations,
+    states: StatesLike,
     labels: Labels | StimulusSet | Column,
     groups: Column | None = None,
     *,
@@ -133,7 +133,7 @@ def centroid_distances(
 
 
 def permutation_null(
-    states: Activations,
+    states: StatesLike,
     labels: Labels | StimulusSet | Column,
     groups: Column | None = None,
     *,
@@ -174,7 +174,7 @@ def folds(
 
 
 def probe_accuracy(
-    states: Activations,
+    states: StatesLike,
     labels: Labels | StimulusSet | Column,
     groups: Column | None = None,
     *,
@@ -217,7 +217,7 @@ def _one_of(known: Sequence[str], name: str, given: Any) -> Any:
 
 
 def _labelled_states(
-    states: Activations, labels: Labels | StimulusSet | Column, groups: Column | None, factors: Sequence[str]
+    states: StatesLike, labels: Labels | StimulusSet | Column, groups: Column | None, factors: Sequence[str]
 ) -> tuple[Layers, tuple[int, ...], Design]:
     design, stimuli = inputs.labelled(inputs.label_table(labels, groups), factors)
     values, layers = inputs.layered("The states", states, len(design))
@@ -237,7 +237,7 @@ def _split(design: Design, split: str | None, seed: int) -> tuple[str, list[spli
 
 
 def _by_layer(
-    name: str, first: Activations, second: Activations, measure: Callable[[Layer, Layer], float]
+    name: str, first: StatesLike, second: StatesLike, measure: Callable[[Layer, Layer], float]
 ) -> float | pd.Series:
     """An array of [item, width] is set against each layer of the other side."""
     one, layers = inputs.layered("The first states", first)

@@ -14,8 +14,6 @@ from sklearn.tree import ExtraTreeClassifier
 
 import pragmaprobe as pp
 from pragmaprobe.analysis.classifiers import classifier
-from pragmaprobe.analysis.design import crossed
-from pragmaprobe.analysis.probing import code_length, cross_validate, online_folds
 from tests import planted
 
 LABELS = planted.labels(24, frames=6)
@@ -48,17 +46,6 @@ def test_a_warning_is_given_once():
     with pytest.warns(match="converge") as caught:
         pp.stats.probe_accuracy(STATES, LABELS, probe=LogisticRegression(max_iter=1), split="group")
     assert len(caught) == 1
-
-
-def test_a_classifiers_code_length_is_finite_and_uniform_where_it_has_too_few_rows():
-    design = crossed(LABELS)
-
-    def bits(probe):
-        [online] = cross_validate(probe, STATES, [(design.factors[1].codes, online_folds(design, 0))], design.cells)
-        return code_length(STATES, design, online).item()
-
-    assert bits(classifier(LogisticRegression())) == pytest.approx(bits("linear"), rel=1e-3)
-    assert bits(classifier(KNeighborsClassifier(60))) == 96 < bits(classifier(KNeighborsClassifier(1))) < np.inf
 
 
 def test_the_text_shows_what_differs_from_the_defaults_and_makes_the_classifier_again():

@@ -15,10 +15,6 @@ from pragmaprobe.analysis.spaces import Layer
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 
 
-class CannotFit(PragmaprobeError):
-    """A user's classifier refuses its parameters or its rows."""
-
-
 @dataclass(frozen=True, eq=False)
 class Classifier:
     """A user's classifier. Build one with `classifier`."""
@@ -31,12 +27,8 @@ class Classifier:
     """Its class and parameters. Two classifiers with the same text give the same results."""
     _warned: set[tuple[str, int]] = field(default_factory=set, repr=False)
 
-    @property
-    def has_probabilities(self) -> bool:
-        return hasattr(self.estimator, "predict_proba")
-
-    def apply(self, method: str, train: Layer, labels: Codes, test: Layer, *, scale: bool, seed: int) -> np.ndarray:
-        """Fit a fresh copy, and call its `method` on the test rows. `seed` fills every `random_state` that is unset."""
+    def predict(self, train: Layer, labels: Codes, test: Layer, *, scale: bool, seed: int) -> np.ndarray:
+        """Fit a fresh copy, and predict the test rows. `seed` fills every `random_state` that is unset."""
         estimator = clone(self.estimator)
         unset = [name for name, value in estimator.get_params().items() if value is None]
         estimator.set_params(**{name: seed for name in unset if name.rpartition("__")[2] == "random_state"})
@@ -44,9 +36,9 @@ class Classifier:
             estimator = make_pipeline(StandardScaler(), estimator)
         with warnings.catch_warnings(record=True) as caught:
             try:
-                found = getattr(estimator.fit(train, labels), method)(test)
+                found = estimator.fit(train, labels).predict(test)
             except (TypeError, ValueError) as error:
-                raise CannotFit(
+                raise PragmaprobeError(
                     f"The probe {self.name} fails on {len(train)} {'standardised ' if scale else ''}rows of width "
                     f"{train.shape[1]} ({first_line(error)}). Change its parameters, or choose another."
                 ) from error

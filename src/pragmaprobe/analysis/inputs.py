@@ -20,7 +20,7 @@ from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 
 Column: TypeAlias = Sequence[Any] | np.ndarray | pd.Series | Any
 """One entry for each item."""
-Activations = States | np.ndarray | Any
+StatesLike = States | np.ndarray | Any
 """`States`, or anything that NumPy reads as [item, layer, width] or [item, width]."""
 
 
@@ -73,7 +73,7 @@ def require_aligned(**columns: Any) -> int:
     return len(next(iter(columns.values())))
 
 
-def layered(name: str, states: Activations, items: int | None = None) -> tuple[Layers, tuple[int, ...]]:
+def layered(name: str, states: StatesLike, items: int | None = None) -> tuple[Layers, tuple[int, ...]]:
     """The states as [item, layer, width] with their layers' numbers, in rising order."""
     try:
         values = np.asarray(_untensored(states.values if isinstance(states, States) else states))
@@ -94,7 +94,7 @@ def layered(name: str, states: Activations, items: int | None = None) -> tuple[L
     return values if tuple(layers) == states.layers else values[:, order], tuple(layers.tolist())
 
 
-def require_texts(states: Activations, texts: Sequence[str], whose: str = "the labels") -> None:
+def require_texts(states: StatesLike, texts: Sequence[str], whose: str = "the labels") -> None:
     """Refuse `States` that were captured from other texts, or in another order."""
     for row, (own, other) in enumerate(zip(states.texts if isinstance(states, States) else (), texts, strict=False)):
         if own != other:

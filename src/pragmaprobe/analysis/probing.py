@@ -1,7 +1,6 @@
 """Score probes on held-out rows, layer by layer. A factor that can be read is not thereby one that the model uses."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -9,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import log_softmax
 
-from pragmaprobe.analysis.classifiers import CannotFit, Classifier
+from pragmaprobe.analysis.classifiers import Classifier
 from pragmaprobe.analysis.design import Codes, Design
 from pragmaprobe.analysis.intervals import wilson
 from pragmaprobe.analysis.probes import Kind, Probe, Problem, fit_probes
@@ -73,19 +72,9 @@ class Refitted:
         """Where there is nothing to learn, it picks the first level, as our probes do."""
         hits = np.full(states.shape[:2], np.nan)
         for index, layer, fold in self._turns(states):
-            picked = self._predict("predict", layer, fold) if self._learns(layer, fold) else 0
+            picked = self._predict(layer, fold) if self._learns(layer, fold) else 0
             hits[fold.test, index] = picked == self.labels[fold.test]
         return hits
-
-    def bits(self, states: Layers) -> Bits:
-        """The surprisal of each row's level. A fold that is too small for the classifier is left untested."""
-        bits = np.full(states.shape[:2], np.nan)
-        for index, layer, fold in self._turns(states):
-            if self._learns(layer, fold):
-                with suppress(CannotFit):
-                    right = self._predict("predict_proba", layer, fold)[range(len(fold.test)), self.labels[fold.test]]
-                    bits[fold.test, index] = -np.log2(np.maximum(right, np.finfo(float).eps))
-        return bits
 
     def _turns(self, states: Layers) -> Iterator[tuple[int, Layer, Fold]]:
         for index, layer in enumerate(layers_of(states)):
@@ -96,9 +85,9 @@ class Refitted:
     def _learns(self, layer: Layer, fold: Fold) -> bool:
         return len(set(self.labels[fold.train])) > self.labels.max() and bool(np.ptp(layer[fold.train], axis=0).any())
 
-    def _predict(self, method: str, layer: Layer, fold: Fold) -> np.ndarray:
+    def _predict(self, layer: Layer, fold: Fold) -> np.ndarray:
         training = layer[fold.train], self.labels[fold.train]
-        return self.classifier.apply(method, *training, layer[fold.test], scale=self.scale, seed=self.seed)
+        return self.classifier.predict(*training, layer[fold.test], scale=self.scale, seed=self.seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +164,7 @@ def online_folds(design: Design, seed: int) -> list[Fold]:
     ]
 
 
-def code_length(states: Layers, design: Design, online: Fitted | Refitted) -> ByLayer:
+def code_length(states: Layers, design: Design, online: Fitted) -> ByLayer:
     """The bits that it takes to send the labels, by probes on the online folds (Voita and Titov 2020).
 
     The first block is sent with the uniform code. Cells weigh the same, so that skewed labels compress nothing.

@@ -1,6 +1,7 @@
 """The probe study's tables for one model."""
 
 from collections.abc import Iterator, Mapping
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -114,7 +115,7 @@ def _factor(activations: Activations, factor: Factor, fitted: Probes) -> Iterato
                 columns = change_columns(accuracy_change(hits, control, resamples), "selectivity")
                 yield "selectivity", activations.by_layer(keys, control=accuracy(control, resamples).value, **columns)
 
-    bits = code_length(activations.values, design, fitted["linear"][factor.name, _ONLINE])
+    bits = code_length(activations.values, design, cast(Fitted, fitted["linear"][factor.name, _ONLINE]))
     uniform = np.full_like(bits, len(design) * np.log2(len(factor.levels)))
     yield (
         "code_lengths",

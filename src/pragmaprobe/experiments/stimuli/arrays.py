@@ -2,30 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-import numpy as np
-import pandas as pd
-import xxhash
-
-from pragmaprobe.analysis.design import Design, Labels, crossed, nested
-from pragmaprobe.analysis.rounding import varying
+from pragmaprobe.analysis.design import Design, Labels
+from pragmaprobe.analysis.inputs import StatesLike, labelled, layered, require_texts, with_repeats_grouped
 from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS, Activations
 from pragmaprobe.analysis.words import bag_of_words
-from pragmaprobe.data.mapped import layers_of
 from pragmaprobe.data.states import States
-from pragmaprobe.data.stimuli import Stimulus, StimulusSet
+from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables, gathered
-from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.stimuli.materials import design_notes, repeat_notes
 from pragmaprobe.runs.parts import Key
 from pragmaprobe.storage import digest
 
 GIVEN = "given"
 """The `prompt_format` of plain arrays."""
-
-StatesLike = States | np.ndarray | Any
-"""`States`, or anything that NumPy reads as [item, layer, width] or [item, width]."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +64,7 @@ def given(
     same_basis: bool = True,
 ) -> Given:
     """Several models come as a dict by name, with the base first."""
-    design, stimuli = _labelled(labels, factors)
+    design, stimuli = labelled(labels, factors)
     items = [s.item for s in stimuli.stimuli] if stimuli else [str(row) for row in range(1, len(design) + 1)]
     texts = stimuli.texts if stimuli else None
     named = states if isinstance(states, Mapping) else {states.model if isinstance(states, States) else "model": states}
@@ -88,7 +79,7 @@ def given(
         }
         models.append((key, _activations(str(name), each, design, seed, None if same_basis else name)))
     if not stimuli:
-        design = _with_repeats_grouped(design, models[0][1].values)
+        design = with_repeats_grouped(design, models[0][1].values)
         models = [(key, replace(activations, design=design)) for key, activations in models]
     every = [*named.values(), *([] if untrained is None else [untrained])]
     _require_alike(every, [activations for _, activations in models], texts)
@@ -100,64 +91,8 @@ def given(
     return Given(design, items, texts, models, baselines, repeat_notes(stimuli) if stimuli else [])
 
 
-def _labelled(labels: Labels | StimulusSet, factors: Sequence[str]) -> tuple[Design, StimulusSet | None]:
-    """Labels with a text column are stimuli, as a file's rows are: without groups, repeated texts form one."""
-    if isinstance(labels, StimulusSet):
-        return crossed(labels.labels, factors or labels.factors, labels.name), labels
-    design = crossed(labels, factors)
-    columns = pd.DataFrame(labels).rename(columns=lambda name: str(name).strip().casefold())
-    if "text" not in columns:
-        return design, None
-    if columns["text"].isna().any():
-        raise PragmaprobeError("The labels: 'text' is empty on some rows; fill it in, or drop the column.")
-    given_groups = {"group", "item"} & set(columns) - {factor.name for factor in design.factors}
-    groups = design.groups.astype(str).tolist() if given_groups else [""] * len(design)
-    contexts = columns["context"].fillna("").astype(str) if "context" in columns else [""] * len(design)
-    rows = enumerate(zip(columns["text"].astype(str), contexts, groups, strict=True), 1)
-    whole = tuple(Stimulus(str(row), text, (), context, group) for row, (text, context, group) in rows)
-    found = StimulusSet("", (), whole).groups
-    # The column `text` is what the model read, so a context only helps to find the groups.
-    stimuli = StimulusSet("", (), tuple(replace(each, context="") for each in whole))
-    return _regrouped(design, np.array(found)), stimuli
-
-
-def _regrouped(design: Design, groups: np.ndarray) -> Design:
-    """Groups that did not change keep their numbers, and so their folds and resamples."""
-    codes = pd.factorize(groups)[0]
-    if nested(codes, design.groups) and nested(design.groups, codes):
-        return design
-    return replace(design, units={**design.units, "group": codes})
-
-
-def _with_repeats_grouped(design: Design, values: np.ndarray) -> Design:
-    """With neither groups nor texts to go by, rows that have the very same states are one item."""
-    if design.groups.max() + 1 < len(design) or not any(varying(layer).any() for layer in layers_of(values)):
-        return design
-    return _regrouped(design, np.array([xxhash.xxh3_128_hexdigest(row.tobytes()) for row in values]))
-
-
 def _activations(name: str, states: StatesLike, design: Design, seed: int, basis: object) -> Activations:
-    held = states.values if isinstance(states, States) else states
-    try:
-        # A tensor may be on a GPU, in bfloat16, or part of a graph.
-        values = np.asarray(held.detach().cpu().float() if hasattr(held, "detach") else held)
-        values = values if values.dtype in (np.float32, np.float64) else values.astype(np.float32)
-    except (TypeError, ValueError) as error:
-        raise PragmaprobeError(f"The states of {name} are not an array of numbers ({first_line(error)}).") from error
-    if values.ndim not in (2, 3) or len(values) != len(design) or not values.size:
-        raise PragmaprobeError(
-            f"The states of {name} have the shape {values.shape}. They must be [item, layer, width] or [item, width], "
-            f"with an item for each of the {len(design)} rows of labels."
-        )
-    values = values[:, None] if values.ndim == 2 else values
-    if not all(np.isfinite(layer).all() for layer in layers_of(values)):
-        raise PragmaprobeError(f"The states of {name} hold NaN or infinity; capture them in float32 or bfloat16.")
-    if not isinstance(states, States):
-        return Activations(values, tuple(range(values.shape[1])), design, seed, basis)
-    layers, order = np.unique(states.layers, return_index=True)
-    return Activations(
-        values if tuple(layers) == states.layers else values[:, order], tuple(layers.tolist()), design, seed, basis
-    )
+    return Activations(*layered(f"The states of {name}", states, len(design)), design, seed, basis)
 
 
 def _require_alike(every: Sequence[StatesLike], models: Sequence[Activations], texts: Sequence[str] | None) -> None:
@@ -169,11 +104,6 @@ def _require_alike(every: Sequence[StatesLike], models: Sequence[Activations], t
         if len({getattr(each, fact) for each in captured} - {()}) > 1:
             raise PragmaprobeError(f"The states differ in {fact}, so they cannot be paired; capture them alike.")
     for each in captured:
-        for row, (own, labelled) in enumerate(zip(each.texts, texts or (), strict=False)):
-            if own != labelled:
-                raise PragmaprobeError(
-                    f"At index {row}, the states are of {excerpt(own)}, and the labels of {excerpt(labelled)}. Pass "
-                    "the labels of the captured texts, in their order; or States.values, if the rows do correspond."
-                )
+        require_texts(each, texts or ())
     if captured and len(captured) < len(every):
         raise PragmaprobeError("Pass every model as States, or every model as an array (States.values).")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pragmaprobe.analysis.design import Design, Labels
+from pragmaprobe.analysis.inputs import StatesLike
 from pragmaprobe.analysis.tables.activations import Activations
 from pragmaprobe.analysis.tables.changes import all_changes, probe_notes
 from pragmaprobe.analysis.tables.conditions import (
@@ -16,7 +17,7 @@ from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.compare import CompareSettings
-from pragmaprobe.experiments.stimuli.arrays import StatesLike, given
+from pragmaprobe.experiments.stimuli.arrays import given
 from pragmaprobe.experiments.stimuli.inputs import (
     Inputs,
     StimulusRun,

@@ -7,13 +7,14 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.analysis.design import Design, Labels
+from pragmaprobe.analysis.inputs import StatesLike
 from pragmaprobe.analysis.tables.controls import controls
 from pragmaprobe.analysis.tables.crossover import MOST_POINTS, measure, measure_baseline
 from pragmaprobe.analysis.tables.rivals import with_advantages
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.experiments.crossover import CrossoverSettings
-from pragmaprobe.experiments.stimuli.arrays import StatesLike, given
+from pragmaprobe.experiments.stimuli.arrays import given
 from pragmaprobe.experiments.stimuli.inputs import (
     Inputs,
     StimulusRun,

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.classifiers import classifier
 from pragmaprobe.analysis.design import Design, Labels
+from pragmaprobe.analysis.inputs import StatesLike
 from pragmaprobe.analysis.probing import accuracy_change
 from pragmaprobe.analysis.resampling import resample
 from pragmaprobe.analysis.tables.activations import change_columns
@@ -15,7 +16,7 @@ from pragmaprobe.analysis.tables.probes import direct_acts, measure, split_notes
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables, where
 from pragmaprobe.experiments.probe import ProbeSettings
-from pragmaprobe.experiments.stimuli.arrays import StatesLike, given
+from pragmaprobe.experiments.stimuli.arrays import given
 from pragmaprobe.experiments.stimuli.inputs import Inputs, StimulusRun, load_inputs, stimulus_facts, stimulus_workload
 from pragmaprobe.experiments.stimuli.jobs import baseline_jobs, measured_tables, model_jobs, page_notes
 from pragmaprobe.findings.probe import probe_sentences
