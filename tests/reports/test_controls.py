@@ -135,7 +135,7 @@ def test_the_scatter_shows_what_its_controls_say_and_a_tapped_sentence_stays_by_
         return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
     dots, touch = tab.locator("#planes path:visible"), phone.new_cdp_session(tab)
-    tab.touchscreen.capture_spec(*centre(dots.nth(0)))
+    tab.touchscreen.tap(*centre(dots.nth(0)))
     x, y = centre(dots.nth(1))
     for kind, points in (("Start", [y]), ("Move", [y - 40]), ("Move", [y - 80]), ("End", [])):
         touched = [{"x": x, "y": height} for height in points]

@@ -53,7 +53,7 @@ class Scene:
         pen, radius = ImageDraw.Draw(image), 0.18 * side
         for colour, shape, row, column in self.things:
             x, y = ((0.25 + 0.5 * place) * side for place in (COLUMNS.index(column), ROWS.index(row)))
-            pen.polygon([(x + radius * dx, y + radius * dy) for dx, dy in _meta_model(shape)], COLOURS[colour])
+            pen.polygon([(x + radius * dx, y + radius * dy) for dx, dy in _outline(shape)], COLOURS[colour])
         return image.reduce(2)
 
     def captions(self) -> tuple[str, ...]:
@@ -105,7 +105,7 @@ def count_fitting(descriptions: frozenset[Description]) -> int:
     return sum(scene.fits(descriptions) for scene in all_scenes())
 
 
-def _meta_model(shape: str) -> list[tuple[float, float]]:
+def _outline(shape: str) -> list[tuple[float, float]]:
     radii = {"circle": [0.9] * 90, "square": [1.15] * 4, "triangle": [1.1] * 3, "star": [1.1, 0.45] * 5}[shape]
     angles = (2 * math.pi * (index + 0.5 * (shape == "square")) / len(radii) for index in range(len(radii)))
     return [(radius * math.sin(angle), -radius * math.cos(angle)) for radius, angle in zip(radii, angles, strict=True)]
