@@ -300,3 +300,15 @@ def test_layer_depth_gains_a_judge_and_draws_lnrs_against_the_first_tuned_layer(
     assert scores["items"].tolist() == [7] * 3 and "(refused: content_filter): 6." in words(result.page.html)
     assert axis.lines[-1].get_xydata().tolist() == [[1, scores["lnrs"][1]], [3, scores["lnrs"][2]]]
     assert_presentable(result)
+
+
+@pytest.mark.parametrize(
+    "misplaced",
+    [{"request_option": "api_key=hunter2"}, {"api_key_env": "hunter2"}, {"base_url": "http://me:hunter2@127.0.0.1:9"}],
+)
+def test_a_key_in_an_option_that_no_model_uses_is_not_saved(server, tmp_path, misplaced):
+    run(server, tmp_path / "first", limit=4)
+    for out, answers in (("first", None), ("second", tmp_path / "first")):
+        with pytest.raises(pp.PragmaprobeError, match="need a --model"):
+            run(server, tmp_path / out, model=None, answers=answers, limit=4, **misplaced)
+    assert not [name for name, content in files(tmp_path).items() if b"hunter2" in content]

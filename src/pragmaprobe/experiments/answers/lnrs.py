@@ -55,9 +55,17 @@ def lnrs_study(model: Models = None, *, config: Path | str | None = None, **opti
 
 
 def _load(run: LnrsRun) -> Inputs:
+    settings = run.settings
+    if "model" not in settings.model_fields_set and (
+        settings.base_url or settings.api_key_env or settings.request_option
+    ):
+        # With no model to ask, nothing would check them for a key before they are saved.
+        raise PragmaprobeError(
+            "--base-url, --api-key-env and --request-option need a --model. A judge takes --judge-base-url."
+        )
     if _means_own_answers(run):
         return Inputs(_judges_again(run))
-    settings, judges = run.settings, panel(run)
+    judges = panel(run)
     only_files = settings.answers and "model" not in settings.model_fields_set
     asked = [] if only_files else respondents(run, {key for judge in judges for key in judge.template_option})
     trained = training_of(asked, settings)
