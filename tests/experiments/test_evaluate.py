@@ -267,3 +267,12 @@ def test_bad_options_end_on_one_line_before_any_work(model, tmp_path, flags, mes
         result = CliRunner().invoke(app, [*flags, "--model", model, "--limit", "2", "--out", str(tmp_path / "run")])
     [line] = result.stderr.splitlines()
     assert result.exit_code == 1 and message in line and not (tmp_path / "run").exists() and not server.requests
+
+
+def test_a_label_stands_for_one_served_model_also_in_the_settings_file(tmp_path):
+    with serving(lambda request: "1") as server:
+        pp.evaluate("A=wise", base_url=server.url, limit=2, out=tmp_path / "run")
+        with pytest.raises(pp.PragmaprobeError, match=r"a different run.*wise"):
+            pp.evaluate("A=other", base_url=server.url, limit=2, out=tmp_path / "run")
+        pp.evaluate(config=tmp_path / "run/settings.toml", out=tmp_path / "again")
+    assert {request["model"] for request in server.requests} == {"wise"}

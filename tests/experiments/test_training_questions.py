@@ -87,6 +87,11 @@ def test_the_other_studies_leave_them_out_too(made, tmp_path):
     assert grafted[["trained_on", "held_out_pairs"]].to_numpy().tolist() == [[4, 4]]
 
 
+def test_a_served_model_is_checked_under_a_label_too(made, tmp_path):
+    options = {"base_url": "http://127.0.0.1:9/v1", "test": made["test"], "dry_run": True, "out": tmp_path}
+    assert pp.evaluate({"A": made["tuned"]}, **options).tables["data"]["trained_on"].item() == 4
+
+
 def test_examples_are_no_training_questions_where_others_are_left(made, tmp_path, monkeypatch):
     from pragmaprobe.experiments.answers import evaluate as study
 

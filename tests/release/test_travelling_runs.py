@@ -60,6 +60,16 @@ def test_merged_models_are_tested_against_each_other_under_their_labels(run, inp
     assert tables(tmp_path / "merged") == tables(tmp_path / "whole") == tables(tmp_path / "again")
 
 
+def test_a_label_whose_folder_is_gone_is_not_taken_for_another_models_name(run, inputs, tmp_path, monkeypatch):
+    one, other = inputs["evaluate"]["model"]
+    monkeypatch.chdir(tmp_path)
+    run("evaluate", "first", model={"A": shutil.copytree(one, tmp_path / "mine")})
+    shutil.rmtree("mine")
+    shutil.copytree(other, "A")
+    with pytest.raises(pp.PragmaprobeError, match="mine"):
+        pp.evaluate(config="first/settings.toml", out="again")
+
+
 def test_runs_that_do_not_belong_together_are_refused_and_leave_nothing(run, inputs, tmp_path):
     one, other = inputs["evaluate"]["model"]
     run("evaluate", tmp_path / "first", model=f"A={one}")

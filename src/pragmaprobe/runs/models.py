@@ -17,6 +17,7 @@ from pragmaprobe.models.generation.replies import Respondent
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
+from pragmaprobe.runs.facts import Added
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.provenance import describe_model, note_environment
 
@@ -116,7 +117,9 @@ class ServedModel(ModelSpec):
         return self.endpoint
 
     def has_answered(self, folder: RunFolder) -> None:
-        folder.pin_entry(self.section, self.name, self.endpoint.describe())
+        # The run may know the model only by a label.
+        served_as = Added(self.endpoint.name, before=self.endpoint.name)
+        folder.pin_entry(self.section, self.name, self.endpoint.describe() | {"served_as": served_as})
 
     def respondent(self, model: Endpoint, prompt_format: PromptFormat) -> Respondent:
         return model

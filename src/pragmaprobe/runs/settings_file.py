@@ -50,11 +50,14 @@ def read_settings(path: Path) -> list[Filed]:
 
 
 def reachable(sources: Mapping[str, Any], folder: Path) -> dict[str, str]:
-    """On another machine a path may lead nowhere, and the name itself is then tried. Copies move with `folder`."""
+    """Where a path leads nowhere, as on another machine, the name itself is tried. Copies move with `folder`.
+
+    A label is never tried, as it may be the name of another model.
+    """
     places = {
         name: str(folder / source if str(source).startswith(COPIES) else source) for name, source in sources.items()
     }
-    return {name: place for name, place in places.items() if not Path(place).is_absolute() or _exists(place)}
+    return {name: place for name, place in places.items() if Path(name).name != Path(place).name or not _is_gone(place)}
 
 
 def note_command(folder: RunFolder, settings: RunOptions, sources: Mapping[str, ModelSource]) -> None:
@@ -73,7 +76,8 @@ def note_command(folder: RunFolder, settings: RunOptions, sources: Mapping[str, 
                 in_memory.add(name)
                 source = load_model(source).name
             facts = {} if rule.names == "data" else record.get(rule.names or "", {}).get(name, {})
-            if "base_url" not in facts and (place := _place(str(source), facts.get("revision"))) != name:
+            place = str(source) if "base_url" in facts else _place(str(source), facts.get("revision"))
+            if place != name:
                 places[name] = place
     commands = joined(record.get("commands", []), _stated(settings), rules)
     folder.note(commands=commands, sources=places, given_in_memory=sorted(in_memory))
@@ -131,8 +135,9 @@ def _place(name: str, revision: str | None) -> str:
     return f"{own.partition('@')[0]}@{revision}" if revision and not is_adapter(own) else own
 
 
-def _exists(place: str) -> bool:
-    return Path(split_base(place)[1]).exists()
+def _is_gone(place: str) -> bool:
+    path = Path(split_base(place)[1]).expanduser()
+    return path.is_absolute() and not path.exists()
 
 
 def _toml(record: Mapping[str, Any]) -> str:

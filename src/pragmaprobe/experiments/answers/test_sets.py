@@ -69,7 +69,7 @@ def respondents(run: Run[Any, Any], for_judges: Collection[str] = ()) -> Respond
 
 
 def training_of(asked: Respondents, settings: AnswerSettings) -> TrainingQuestions:
-    meta_models = {each.name: each.meta_model if isinstance(each, LocalModel) else each.name for each in asked}
+    meta_models = {each.name: each.meta_model if isinstance(each, LocalModel) else each.endpoint.name for each in asked}
     return TrainingQuestions.of(meta_models, settings.test, settings.data_dir, settings.out)
 
 
