@@ -60,6 +60,16 @@ def test_merged_models_are_tested_against_each_other_under_their_labels(run, inp
     assert tables(tmp_path / "merged") == tables(tmp_path / "whole") == tables(tmp_path / "again")
 
 
+def test_the_settings_file_hides_the_texts_that_the_run_hides(run, tmp_path):
+    for name, choice in (("hidden", True), ("shown", False)):
+        run("evaluate", tmp_path / name, method="generate", max_new_tokens=1, hide_texts=choice)
+    pp.merge([tmp_path / "hidden", tmp_path / "shown"], tmp_path / "merged")
+    pp.report(tmp_path / "shown", hide_texts=True)
+    for name in ("merged", "shown"):
+        again = pp.evaluate(config=tmp_path / name / "settings.toml", out=tmp_path / f"{name} again")
+        assert "reply" not in again.tables["replies"]
+
+
 def test_a_label_whose_folder_is_gone_is_not_taken_for_another_models_name(run, inputs, tmp_path, monkeypatch):
     one, other = inputs["evaluate"]["model"]
     monkeypatch.chdir(tmp_path)

@@ -14,6 +14,8 @@ from pragmaprobe.reports.views import interval
 Exhibits = Callable[[Tables], Mapping[str, Figure | pd.DataFrame]]
 """From a study's tables to its figures and tables, by caption."""
 MOST_ROWS = 200
+CODE = "code_hash"
+"""In the run.json of a user's own study."""
 
 
 def own_page(tables: Tables, finding: str, record: Mapping[str, Any], exhibits: Exhibits | None) -> Page:

@@ -17,18 +17,17 @@ from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.processes import on_first
 from pragmaprobe.reports.latex import latex_files
-from pragmaprobe.reports.own_page import Exhibits
+from pragmaprobe.reports.own_page import CODE, Exhibits
 from pragmaprobe.reports.report_spec import FROM_STATES, STUDIES, ReportSpec
 from pragmaprobe.reports.style import fonts
 from pragmaprobe.reports.table_files import as_csv, column_types, read_csv
 from pragmaprobe.reports.texts import Hiding, lacks_texts
 from pragmaprobe.runs.folder import RunFolder, open_run
 from pragmaprobe.runs.result import Analysis, Result
+from pragmaprobe.runs.settings_text import write_settings
 from pragmaprobe.storage import remove
 
 SPEC = "page.json"
-CODE = "code_hash"
-"""In the run.json of a user's own study."""
 
 
 @contextmanager
@@ -80,6 +79,8 @@ def report(run: Path | str, *, latex: bool = False, hide_texts: bool | None = No
         _choose_texts(folder, hide_texts)
         if hide_texts is not None:
             folder.note()
+            if "commands" in folder.record:
+                write_settings(folder)
         if _has_texts_to_hide(folder, tables, spec):
             latex = latex or any(name.startswith("latex/") for name in folder.record.get("outputs", ()))
             tables, spec = _hide_texts(folder, tables, spec)

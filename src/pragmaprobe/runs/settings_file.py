@@ -1,8 +1,8 @@
-"""Read a settings file, and write the one that makes a run again."""
+"""Read a settings file, and note the commands that make a run again."""
 
 import json
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -16,10 +16,9 @@ from pragmaprobe.models.sources import is_adapter, split_base
 from pragmaprobe.options import Rule, RunOptions, as_list
 from pragmaprobe.processes import on_first
 from pragmaprobe.runs.folder import RunFolder
-from pragmaprobe.runs.publishing import CODE
+from pragmaprobe.runs.settings_text import write_settings
 from pragmaprobe.storage import digest
 
-FILE = "settings.toml"
 COPIES = "parts/inputs/"
 """Holds the data that was given in memory."""
 Stated = dict[str, Any]
@@ -81,7 +80,7 @@ def note_command(folder: RunFolder, settings: RunOptions, sources: Mapping[str, 
                 places[name] = place
     commands = joined(record.get("commands", []), _stated(settings), rules)
     folder.note(commands=commands, sources=places, given_in_memory=sorted(in_memory))
-    folder.write(FILE, _toml(record).encode())
+    write_settings(folder)
 
 
 def joined(commands: Sequence[Stated], new: Stated, rules: Mapping[str, Rule]) -> list[Stated]:
@@ -112,7 +111,8 @@ def _holds(own: Any, both: Any) -> bool:
 
 def _stated(settings: RunOptions) -> Stated:
     rules, options = settings.rules(), {}
-    for name, value in settings.model_dump(mode="json", include=settings.stated() - {"out", "dry_run"}).items():
+    stated = settings.stated() - {"out", "dry_run", "hide_texts"}
+    for name, value in settings.model_dump(mode="json", include=stated).items():
         raw = as_list(getattr(settings, name))
         if isinstance(value, dict):
             value = [f"{key}={json.dumps(own, ensure_ascii=False)}" for key, own in value.items()]
@@ -138,26 +138,3 @@ def _place(name: str, revision: str | None) -> str:
 def _is_gone(place: str) -> bool:
     path = Path(split_base(place)[1]).expanduser()
     return path.is_absolute() and not path.exists()
-
-
-def _toml(record: Mapping[str, Any]) -> str:
-    """JSON's strings, numbers and lists are TOML's too."""
-
-    def lines(values: Mapping[str, Any], key: Callable[[str], str] = str) -> list[str]:
-        return [f"{key(name)} = {quoted(value)}" for name, value in values.items()]
-
-    def quoted(value: Any) -> str:
-        return json.dumps(value, ensure_ascii=False)
-
-    program = "python YOUR_STUDY.py" if CODE in record else f"pragmaprobe {record['study']}"
-    text = [f"# To make this run again: {program} --config {FILE} --out NEW_FOLDER"]
-    if record.get("began_earlier"):
-        text.append("# The run began under a version that kept no commands. Those are not here.")
-    if names := record["given_in_memory"]:
-        text.append(f"# Given as loaded models, so any edit in memory is not here: {quoted(names)}")
-    commands = record["commands"]
-    for command in commands:
-        text += lines(command) if len(commands) == 1 else ["", "[[command]]", *lines(command)]
-    if record["sources"]:
-        text += ["", "[sources]", *lines(record["sources"], quoted)]
-    return "\n".join(text) + "\n"
