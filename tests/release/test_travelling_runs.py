@@ -70,6 +70,20 @@ def test_the_settings_file_hides_the_texts_that_the_run_hides(run, tmp_path):
         assert "reply" not in again.tables["replies"]
 
 
+def test_the_home_folder_is_not_named_and_the_run_can_be_made_again_from_another(inputs, tmp_path, monkeypatch):
+    home = tmp_path / "someone"
+    shutil.copytree(inputs["evaluate"]["model"][0], home / "model")
+    shutil.copy(inputs["evaluate"]["test"], home)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(home)
+    pp.evaluate("A=model", test="test.jsonl", data_dir=".", method="sum", out=tmp_path / "first", **tiny.EXACT)
+    assert not [name for name, content in pages.files(tmp_path / "first").items() if b"someone" in content]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(home.rename(tmp_path / "another")))
+    pp.evaluate(config="first/settings.toml", out="again")
+    assert tables(tmp_path / "again") == tables(tmp_path / "first")
+
+
 def test_a_label_whose_folder_is_gone_is_not_taken_for_another_models_name(run, inputs, tmp_path, monkeypatch):
     one, other = inputs["evaluate"]["model"]
     monkeypatch.chdir(tmp_path)

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -130,9 +131,18 @@ def _place(name: str, revision: str | None) -> str:
     if base:
         return f"{_place(base, None)}+{_place(own, None)}"
     if (path := Path(own).expanduser()).exists():
-        return str(path.resolve())
+        return _from_home(path.resolve())
     # The revision that a run records for an adapter is that of its base.
     return f"{own.partition('@')[0]}@{revision}" if revision and not is_adapter(own) else own
+
+
+def _from_home(path: Path) -> str:
+    """The files that hold these paths are shared, and a home folder has its owner's name."""
+    # A container's user may have no home, or the root for one.
+    with suppress(RuntimeError):
+        if (home := Path.home().resolve()).name and path.is_relative_to(home):
+            return str("~" / path.relative_to(home))
+    return str(path)
 
 
 def _is_gone(place: str) -> bool:
