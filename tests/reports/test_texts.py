@@ -36,3 +36,9 @@ def test_a_choice_holds_for_all_sets_and_the_licence_decides_without_one(record,
 def test_replies_that_may_quote_a_closed_sets_examples_are_hidden():
     data = {"mine.csv": {"name": "mine.csv", "hash": "1", "examples": {"name": "pragmega", "hash": "2"}}}
     assert shown(REPLIES, data=data) == ["[hidden]", "b", "[hidden]"]
+
+
+@pytest.mark.parametrize("name", ["gains", "pairs"])
+def test_a_users_own_study_hides_the_usual_columns_of_texts_in_any_table(name):
+    table = pd.DataFrame([{"item": "a", "text": "So.", "question": "Why?", "utterance": "Hm.", "gold": 1}])
+    assert list(Hiding.of({"texts": "hidden", "code_hash": "0"}).table(name, table)) == ["item", "gold"]

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.licences import HIDDEN, is_closed
+from pragmaprobe.reports.own_page import CODE
 
 _TEXTS = {
     "audit_verdicts": ("reason",),
@@ -19,8 +20,8 @@ _TEXTS = {
     "verdicts": ("reason",),
 }
 """Every column that can hold a set's words, by table."""
-_IN_OTHER_TABLES = ("text", "context", "reply")
-"""Those of a user's own study."""
+_IN_OWN_STUDIES = {"context", "option", "options", "prompt", "sentence", "text", "utterance"}.union(*_TEXTS.values())
+"""In any table of a user's own study, unless the column holds numbers."""
 _OWN_TEXTS = "audit_verdicts"
 """The audit is on the bundled scenarios."""
 _NOTHING_BUT_TEXTS = "sample_answers"
@@ -34,17 +35,18 @@ class Hiding:
 
     choice: bool | None
     closed: frozenset[str]
+    is_own_study: bool
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Hiding":
         # Version 0.1.0 wrote `hide_texts: false` where nobody had chosen, so only its `true` counts.
         choices: dict[str | None, bool] = {"hidden": True, "shown": False}
         choice = choices.get(record.get("texts"), record.get("hide_texts") or None)
-        return cls(choice, frozenset(_closed_sets(record.get("data"))))
+        return cls(choice, frozenset(_closed_sets(record.get("data"))), CODE in record)
 
     def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """The table itself if it has nothing to hide. Beside an open set's rows, a closed one's are marked."""
-        columns = [column for column in _TEXTS.get(name, _IN_OTHER_TABLES) if column in table]
+        columns = self._text_columns(name, table)
         if not columns or self.choice is False:
             return table
         if self.choice or "dataset" not in table:
@@ -66,6 +68,11 @@ class Hiding:
     def facts(self, facts: Mapping[str, Any]) -> dict[str, Any]:
         hides = bool(self.closed) if self.choice is None else self.choice
         return {name: _WITHOUT_TEXTS.get(name, value) if hides else value for name, value in facts.items()}
+
+    def _text_columns(self, name: str, table: pd.DataFrame) -> list[str]:
+        if self.is_own_study:
+            return [column for column in table.select_dtypes(exclude=["number", "bool"]) if column in _IN_OWN_STUDIES]
+        return [column for column in _TEXTS.get(name, ()) if column in table]
 
 
 def lacks_texts(facts: Mapping[str, Any]) -> bool:
