@@ -85,6 +85,32 @@ def test_another_option_or_measure_is_refused_and_another_analysis_is_not(file):
     assert "in all nats" in study_in(file, "in nats", "in all nats")("one", stimuli="items.csv").finding
 
 
+@pytest.mark.parametrize(
+    ("definition", "use"),
+    [
+        ('LEAD_INS = ["She said:"]', "LEAD_INS[0]"),
+        ('WORDS = {"plain": lambda: "She said:"}', 'WORDS["plain"]()'),
+        ('class Words:\n    plain = "She said:"', "Words.plain"),
+        ("import wording", "wording.plain()"),
+        ("from wording import plain as usual", "usual()"),
+    ],
+)
+def test_a_change_to_a_list_a_class_or_a_file_beside_the_study_is_refused(file, monkeypatch, definition, use):
+    monkeypatch.syspath_prepend(file.parent)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def run(words):
+        Path("wording.py").write_text(f"def plain():\n    return {words!r}\n")
+        monkeypatch.delitem(sys.modules, "wording", raising=False)
+        file.write_text(definition.replace("She said:", words) + "\n" + SOURCE.replace('"She said:"', use))
+        runpy.run_path(str(file))["study"]("one", stimuli="items.csv")
+
+    run("She said:")
+    run("She said:")
+    with pytest.raises(pp.PragmaprobeError, match="a different run"):
+        run("It is:")
+
+
 def test_a_page_shows_the_users_figures_under_their_captions(file):
     names = runpy.run_path(str(file))
 

@@ -1,9 +1,6 @@
 """What run.json records about the models, the data and the libraries."""
 
-import ast
-import inspect
 import platform
-import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -22,6 +19,7 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.processes import process_group
 from pragmaprobe.runs.facts import UNREPEATABLE
 from pragmaprobe.runs.folder import RunFolder
+from pragmaprobe.runs.own_code import code_content
 from pragmaprobe.storage import digest
 
 DATED = {"template_date": TEMPLATE_DATE.date().isoformat()}
@@ -88,20 +86,5 @@ def reply_store(run: RunFolder) -> ReplyStore:
 
 
 def code_hash(functions: Sequence[Callable[..., Any]]) -> str:
-    """Of a user's functions, with the functions and constants of their module that they name. Comments do not count."""
-    found: dict[str, str] = {}
-    left: list[Any] = [getattr(each, "func", each) for each in functions]
-    for function in filter(inspect.isfunction, left):
-        try:
-            tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-        except (OSError, SyntaxError):
-            # It was typed at a prompt, or is a lambda in the middle of a statement.
-            tree = ast.Constant(function.__code__.co_code)  # type: ignore[assignment]
-        found[f"{function.__qualname__} {len(found)}"] = ast.unparse(tree)
-        for name in sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}):
-            value = function.__globals__.get(name)
-            if inspect.isfunction(value) and value.__module__ == function.__module__ and value not in left:
-                left.append(value)
-            elif isinstance(value, str | int | float | tuple):
-                found[name] = repr(value)
-    return digest(found)
+    """Of a user's own study, for a run folder to pin."""
+    return digest(code_content(functions))
