@@ -180,6 +180,13 @@ def test_a_published_sets_broken_row_is_dropped_and_counted(tmp_path, capsys):
         write_pub(tmp_path, 14, ["Why?", "How?", "Who?"], ["Yes", "", "Maybe"])
 
 
+def test_the_downloads_are_pinned(monkeypatch):
+    monkeypatch.undo()
+    assert "/2aec5da98f15808d578c83328b871907b9d31f05/" in switchboard.FILE.url
+    assert pub.REPOSITORY.endswith("/65a6a87359fe4aa5278952741d5ed7e0ecb0f0ff")
+    assert social_iqa.CHECKSUM == "99a399d50f1a996388e94ab435ba0ceadc6b8ad9d90e6420358c962a4850d217"
+
+
 def test_a_download_that_differs_from_the_published_file_is_refused(publisher):
     (publisher / "prompts").mkdir()
     (publisher / "prompts/CoherenceInference_prompts_seed0_examples0.csv").write_text("something else")
