@@ -60,6 +60,14 @@ def test_merged_models_are_tested_against_each_other_under_their_labels(run, inp
     assert tables(tmp_path / "merged") == tables(tmp_path / "whole") == tables(tmp_path / "again")
 
 
+def test_lengths_are_counted_by_a_labelled_model_of_an_earlier_command(run, inputs, tmp_path):
+    models = dict(zip(["A", "B"], inputs["evaluate"]["model"], strict=True))
+    run("lnrs", tmp_path / "whole", model=models)
+    for label, model in models.items():
+        run("lnrs", tmp_path / "resumed", model={label: model})
+    assert tables(tmp_path / "resumed") == tables(tmp_path / "whole")
+
+
 def test_the_settings_file_hides_the_texts_that_the_run_hides(run, tmp_path):
     for name, choice in (("hidden", True), ("shown", False)):
         run("evaluate", tmp_path / name, method="generate", max_new_tokens=1, hide_texts=choice)

@@ -25,6 +25,7 @@ from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.jobs import Job
 from pragmaprobe.runs.parts import Key, finished_tables
 from pragmaprobe.runs.run import Run
+from pragmaprobe.runs.settings_file import reachable
 from pragmaprobe.runs.training_questions import without_left_out
 
 IN_WORDS = "words"
@@ -76,8 +77,9 @@ def choose_length(run: RunFolder, name: str | None, models: Mapping[str, Model],
     if name.lower() == IN_WORDS:
         run.note(length_tokenizer=IN_WORDS)
         return lambda text: len(text.split())
+    source = reachable(run.record.get("sources", {}), run.path).get(name, name)
     try:
-        tokenizer = models[name].tokenizer if name in models else load_tokenizer(name, trust_remote_code)
+        tokenizer = models[name].tokenizer if name in models else load_tokenizer(source, trust_remote_code)
     except PragmaprobeError as error:
         raise PragmaprobeError(
             f"Lengths are counted by the tokenizer of {name}, which cannot be loaded. Name another with "
