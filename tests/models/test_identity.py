@@ -100,7 +100,8 @@ class Steered(torch.nn.Module):
     def __init__(self, inner, offset):
         super().__init__()
         self.inner, self.vector, self.on = inner, torch.ones(32, device=tiny.DEVICE), True
-        self.shift = lambda states: states + offset + STRENGTH
+        self.extra = {"scales": [1.0]}
+        self.shift = lambda states: self.extra["scales"][0] * states + offset + STRENGTH
 
     def forward(self, states):
         output = self.inner(states)
@@ -109,7 +110,7 @@ class Steered(torch.nn.Module):
         return output
 
 
-@pytest.mark.parametrize("change", ["attribute", "switch", "closure", "global"])
+@pytest.mark.parametrize("change", ["attribute", "switch", "list", "closure", "global"])
 def test_what_a_users_code_reads_is_part_of_the_identity(change, tmp_path, monkeypatch):
     model, offset = tiny.model(), torch.zeros(32, device=tiny.DEVICE)
     steered = model.blocks[0].mlp = Steered(model.blocks[0].mlp, offset)
@@ -119,6 +120,7 @@ def test_what_a_users_code_reads_is_part_of_the_identity(change, tmp_path, monke
     {
         "attribute": steered.vector.neg_,
         "switch": lambda: setattr(steered, "on", False),
+        "list": lambda: steered.extra["scales"].insert(0, 2.0),
         "closure": lambda: offset.add_(1),
         "global": lambda: monkeypatch.setitem(globals(), "STRENGTH", 1.0),
     }[change]()

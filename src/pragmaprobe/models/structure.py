@@ -1,13 +1,15 @@
 """What a network is made of besides its tensors: its modules, their code and their numeric settings."""
 
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from argparse import Namespace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, is_dataclass
 from functools import cache, partial
 from importlib.metadata import version
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
@@ -61,11 +63,32 @@ def _is_setting(name: str) -> bool:
     return not name.startswith("_") and name != "training" and not any(word in name for word in _NO_EFFECT)
 
 
-def _plain(values: Mapping[str, object]) -> dict[str, object]:
-    """The numbers, strings and tensors among these."""
-    tensors = {name: each for name, each in values.items() if isinstance(each, torch.Tensor) and not each.is_meta}
-    hashes = {name: tensors_hash([(name, each.to_dense())]) for name, each in tensors.items()}
-    return {name: each for name, each in values.items() if type(each) in (int, float, str, bool)} | hashes
+def _plain(values: Mapping[str, object], depth: int = 4) -> dict[str, object]:
+    """The numbers, strings, arrays and tensors among these, also inside lists, dicts and dataclasses."""
+    found: dict[str, object] = {}
+    for name, each in values.items():
+        if type(each) in (int, float, str, bool):
+            found[name] = each
+        elif isinstance(each, torch.Tensor) and not each.is_meta:
+            found[name] = tensors_hash([(name, each.to_dense())])
+        elif isinstance(each, np.ndarray | np.generic):
+            found[name] = digest(each.tolist())
+        elif depth:
+            found |= _plain({f"{name}[{key}]": member for key, member in _members(each)}, depth - 1)
+    return found
+
+
+def _members(value: object) -> Iterable[tuple[object, object]]:
+    if isinstance(value, dict):
+        return ((key, each) for key, each in value.items() if isinstance(key, str | int | tuple))
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    if isinstance(value, set | frozenset):
+        return enumerate(sorted(value, key=repr))
+    # A library's dataclass may be a configuration, which holds the path that it was loaded from.
+    if isinstance(value, SimpleNamespace | Namespace) or (is_dataclass(type(value)) and _is_users_code(value)):
+        return getattr(value, "__dict__", {}).items()
+    return ()
 
 
 def _is_numeric(value: object) -> bool:
