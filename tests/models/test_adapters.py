@@ -71,7 +71,7 @@ def test_an_adapter_that_is_hard_to_merge_gives_pefts_numbers_by_every_route(opt
     assert [(each.verdict, each.detail) for each in sweep.sweep([case], tmp_path)] == [("equal", "")] * 4
 
 
-@pytest.mark.parametrize("start", ["corda", "lora_ga"])
+@pytest.mark.parametrize("start", ["corda", "lora_ga", "pissa_niter_4"])
 def test_a_folder_that_lacks_the_change_to_its_base_is_refused(base, tmp_path, start):
     save_lora(plain(base), tmp_path / "adapter")
     path = tmp_path / "adapter/adapter_config.json"

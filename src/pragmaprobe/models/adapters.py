@@ -53,7 +53,9 @@ def _require_whole(name: str, config: Any) -> None:
             f"{name} is an Arrow router, which peft cannot load from a folder. Build it from its experts with "
             "peft.create_arrow_model, and pass that model."
         )
-    if (start := getattr(config, "init_lora_weights", None)) in _STARTED_FROM_DATA:
+    start = getattr(config, "init_lora_weights", None)
+    # peft draws this approximation anew when it loads the folder, and so gives another model each time.
+    if start in _STARTED_FROM_DATA or str(start).startswith("pissa_niter"):
         raise PragmaprobeError(
             f"{name} needs a change that {start} made to its base and did not save, which is not supported. "
             "Pass the loaded model, or save it with peft's path_initial_model_for_weight_conversion."
