@@ -45,6 +45,12 @@ def cache_folder(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def watched_by_hooks(monkeypatch):
+    """For a test that watches the engine's own batches through a hook."""
+    monkeypatch.setattr("pragmaprobe.models.batching.has_users_hooks", lambda model: False)
+
+
 _DRAWING = {(publishing, "remembered"): publishing.remembered, (page, "render"): page.render}
 
 

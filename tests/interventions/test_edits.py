@@ -218,6 +218,7 @@ def test_finishing_from_a_layer_equals_the_whole_edited_pass(family):
     tiny.assert_close(found.states[::3], [each.states[0] for each in alone])
 
 
+@pytest.mark.usefixtures("watched_by_hooks")
 def test_the_blocks_below_an_edit_run_once_for_a_whole_sweep():
     model, item, calls = tiny.model(), Item((5, 6, 7), (8,)), []
     layerwise = LayerwisePass(model, [item])

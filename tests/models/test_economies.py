@@ -112,6 +112,7 @@ def with_little_memory(model, tokens):
 
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])
+@pytest.mark.usefixtures("watched_by_hooks")
 def test_out_of_memory_the_batch_shrinks_and_the_job_goes_on(family):
     model, items, capture_spec = tiny.model(family), bushy_items(), CaptureSpec((1, 3))
     items[::2] = [replace(item, read=range(0)) for item in items[::2]]
@@ -123,6 +124,7 @@ def test_out_of_memory_the_batch_shrinks_and_the_job_goes_on(family):
     assert 0 < len(refused) < 6
 
 
+@pytest.mark.usefixtures("watched_by_hooks")
 def test_out_of_memory_generation_goes_on_and_one_text_that_does_not_fit_is_an_error():
     model, options = tiny.model(), {"max_new_tokens": 4, "prompt_format": "raw"}
     expected = pp.generate(model, TEXTS, **options)
@@ -132,6 +134,7 @@ def test_out_of_memory_generation_goes_on_and_one_text_that_does_not_fit_is_an_e
         pp.capture(model, ["It is cold. " * 20])
 
 
+@pytest.mark.usefixtures("watched_by_hooks")
 def test_out_of_memory_training_goes_on_with_the_same_steps(job):
     base, plain = job
     scope, cramped = Scope(LayerRange(2, 3)), fork(base, None)

@@ -149,6 +149,7 @@ def test_the_tree_serves_bfloat16():
     assert_plain(model, branching_items(stem=20), tolerance=0.05, budget=8)
 
 
+@pytest.mark.usefixtures("watched_by_hooks")
 def test_the_head_runs_only_where_a_token_is_scored():
     model, rows = tiny.model(), []
     tree_obstacle(model)
@@ -160,3 +161,20 @@ def test_the_head_runs_only_where_a_token_is_scored():
 def test_a_text_longer_than_the_context_is_refused_and_not_cut():
     with pytest.raises(pp.PragmaprobeError, match="at most 256"):
         pp.capture(tiny.model("gpt2"), ["It is cold. " * 100], prompt_format="raw")
+
+
+@pytest.mark.parametrize("place", [slice(-1, None), slice(3, None)], ids=["the last token", "from the fourth token"])
+def test_a_users_hook_sees_each_text_alone_as_in_a_plain_pass(place):
+    def steer(module, args, output):
+        output[:, place] += torch.linspace(-5, 5, output.shape[-1], device=output.device)
+
+    model, texts = tiny.model(), ["It is cold in here.", "It is cold, so could you shut the window?", "Yes."]
+    pp.capture(model, texts)
+    model.blocks[0].register_forward_hook(steer)
+    states = pp.capture(model, texts, prompt_format="raw", layers=[2]).values
+    replies = pp.generate(model, texts, prompt_format="raw", max_new_tokens=4)
+    for text, state, reply in zip(texts, states, replies, strict=True):
+        ids = torch.tensor([model.tokenizer(text).input_ids], device=model.device)
+        with torch.no_grad():
+            tiny.assert_close(state[0], model.network(ids, output_hidden_states=True).hidden_states[2][0, -1].cpu())
+        assert reply.text == pp.generate(model, [text], prompt_format="raw", max_new_tokens=4)[0].text

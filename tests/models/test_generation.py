@@ -77,6 +77,7 @@ def test_samples_follow_the_models_distribution_at_the_temperature():
     assert stats.chisquare(counts, 4000 * (logits[0].double() / 0.8).softmax(0).cpu()).pvalue > 0.01
 
 
+@pytest.mark.usefixtures("watched_by_hooks")
 def test_the_shared_prefix_runs_once_across_batches(monkeypatch):
     monkeypatch.setattr(local, "CPU_ROWS", 2)
     monkeypatch.setattr(local, "GPU_ROWS", 2)

@@ -131,6 +131,7 @@ def test_accumulation_gives_the_steps_of_a_whole_batch(objective):
 
 
 @pytest.mark.parametrize("family", ["llama", "opt"])
+@pytest.mark.usefixtures("watched_by_hooks")
 def test_activation_checkpointing_runs_blocks_again_and_changes_no_update(family):
     base, calls = tiny.model(family, attention_dropout=0.5, dropout=0.5), []
     for index, block in enumerate(base.blocks):

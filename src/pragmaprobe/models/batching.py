@@ -6,6 +6,7 @@ from itertools import groupby
 
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
+from pragmaprobe.models.engine.hooks import has_users_hooks
 from pragmaprobe.models.engine.layouts import Item, Layout, PrefixCache, padded_layout, takes_tiles, tree_layout
 from pragmaprobe.models.engine.packing_check import verdict
 from pragmaprobe.models.engine.tree import Ids, shared_length, split_into_trees
@@ -38,7 +39,7 @@ def plan(model: Model, items: Sequence[Item], *, budget: int | None = None, reus
     anatomy = model.anatomy
     sequences = [item.route for item in items]
     longest = max(map(len, sequences))
-    if anatomy.rescales_above and longest > anatomy.rescales_above:
+    if runs_alone(model) or (anatomy.rescales_above and longest > anatomy.rescales_above):
         return Plan([[index] for index in range(len(items))], tree=False)
     tree_budget = budget or (TILED_BUDGET if takes_tiles(model) else _default_budget(model))
     budget = budget or _default_budget(model)
@@ -62,6 +63,15 @@ def plan(model: Model, items: Sequence[Item], *, budget: int | None = None, reus
     )
 
 
+def runs_alone(model: Model) -> bool:
+    """Whether each text needs a pass of its own, without padding, for the sake of a user's hook."""
+    if model.tracer or not has_users_hooks(model):
+        return False
+    # The first trial also refuses a model that is not causal.
+    tree_obstacle(model)
+    return True
+
+
 def tree_obstacle(model: Model) -> str | None:
     """Why this model takes the padded path, or None if the tree serves it."""
     return verdict(model, _default_budget(model)).obstacle
@@ -72,7 +82,9 @@ def shares_keys(model: Model, longest: int) -> bool:
     if model.tracer and model.tracer.remote:
         raise PragmaprobeError("Generation does not run remotely through nnsight; use score or capture.")
     rescales = longest > (model.anatomy.rescales_above or longest)
-    return not rescales and _tree_serves(model, longest) and verdict(model, _default_budget(model)).prefix_cache
+    if rescales or runs_alone(model):
+        return False
+    return _tree_serves(model, longest) and verdict(model, _default_budget(model)).prefix_cache
 
 
 def refuse_long_items(model: Model, items: Sequence[Item]) -> None:

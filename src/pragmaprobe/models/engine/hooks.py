@@ -15,6 +15,8 @@ from pragmaprobe.models.anatomy import TESTED_FAMILIES
 from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.models.model import Model
 
+_KNOWN_HOOKS = {"pragmaprobe", "torch", "transformers", "peft", "accelerate", "nnsight"}
+
 Visitor = Callable[[int, torch.Tensor], object]
 """Called with a layer's number and its states, [row, column, width], which it may change in place."""
 Places = tuple[Int[np.ndarray, "token"], Int[np.ndarray, "token"]]
@@ -107,6 +109,16 @@ def has_foreign_hooks(model: Model) -> bool:
         for module in model.network.modules()
         for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
     )
+
+
+def has_users_hooks(model: Model) -> bool:
+    """Whether there is a hook that may take a row for one whole text, as in `output[:, -1] += vector`."""
+    hooks = (
+        getattr(hook, "func", hook)
+        for module in model.network.modules()
+        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    )
+    return any(str(getattr(hook, "__module__", "")).partition(".")[0] not in _KNOWN_HOOKS for hook in hooks)
 
 
 def final_norm_name(model: Model) -> str:

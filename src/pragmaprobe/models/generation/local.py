@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pragmaprobe.models.batching import SHORTEST_TRUNK, refuse_long_items, shares_keys
+from pragmaprobe.models.batching import SHORTEST_TRUNK, refuse_long_items, runs_alone, shares_keys
 from pragmaprobe.models.engine.edits import in_force
 from pragmaprobe.models.engine.forward import run_trunk
 from pragmaprobe.models.engine.head import float32_head
@@ -109,7 +109,8 @@ class LocalRespondent:
         done, oom_retry = 0, OomRetry()
         with model.reading(), model.precision(), float32_head(model, only_leaders=True):
             pixels = any(item.image_input and not item.image_input.encoded for item in items)
-            for batch in [[prompt] for prompt in ordered] if pixels else self._batches(ordered, longest, shared):
+            alone = pixels or runs_alone(model)
+            for batch in [[prompt] for prompt in ordered] if alone else self._batches(ordered, longest, shared):
                 if not all(prompt in found for prompt in batch):
                     oom_retry.pieces(write, batch)
                 done += len(batch)
