@@ -56,7 +56,8 @@ def assert_stored_values(study, out):
             continue
         stored, now = (pd.read_csv(path) for path in (file, Path(out, "tables", file.name)))
         stored = stored[[column for column in stored if not INFERENCE.fullmatch(column)]]
-        now = now[stored.columns]
+        # Requests that are sent today also name top_p.
+        now = now[stored.columns].replace({"applied": {', "top_p": 1': ""}}, regex=True)
         if len(now) > len(stored):
             names = stored.select_dtypes(exclude="number").drop_duplicates()
             now = now.merge(names, on=list(names))
