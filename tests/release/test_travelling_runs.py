@@ -10,6 +10,7 @@ import pragmaprobe as pp
 from tests import pages, planted, tiny
 from tests.release.conftest import study_function
 from tests.release.test_every_study import STUDIES
+from tests.server import serving
 
 APART = {
     "layer-depth": ("layers", ["2-3", "1-1"]),
@@ -109,11 +110,37 @@ def test_runs_that_do_not_belong_together_are_refused_and_leave_nothing(run, inp
     run("evaluate", tmp_path / "settings", model=f"B={other}", system="Yes.")
     run("evaluate", tmp_path / "data", model=f"B={other}", limit=4)
     run("probe", tmp_path / "study")
+    run("evaluate", tmp_path / "label", model=f"B={one}")
+    run("evaluate", tmp_path / "copy", model=f"B={other}", test=shutil.copy(inputs["evaluate"]["test"], tmp_path))
     causes = {"model": "A", "settings": "system", "data": "limit", "study": "study|probe", "nothing": "no run.json"}
+    causes |= {"label": "B is called A there", "copy": "test.jsonl is called"}
     for name, cause in causes.items():
         with pytest.raises(pp.PragmaprobeError, match=cause):
             pp.merge([tmp_path / "first", tmp_path / name], tmp_path / "merged")
     assert not list(tmp_path.glob("*merged*"))
+
+
+def test_a_served_models_runs_merge_without_its_key(inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OWN_KEY", "a-key-of-some-length")
+    with serving(lambda request: "A") as server:
+        options = {"test": inputs["evaluate"]["test"], "limit": 2, "base_url": server.url, "api_key_env": "OWN_KEY"}
+        pp.evaluate("A=/served/one", **options, out="first")
+        pp.evaluate(config="first/settings.toml", out="again")
+    monkeypatch.delenv("OWN_KEY")
+    pp.merge(["first", "again"], "merged")
+    assert 'api_key_env = "OWN_KEY"' in Path("merged/settings.toml").read_text()
+
+
+def test_a_label_is_never_taken_for_a_models_name(run, inputs, tmp_path):
+    one, other = inputs["evaluate"]["model"]
+    copy = shutil.copytree(one, tmp_path / "copy/gpt2")
+    run("lnrs", tmp_path / "run", model=f"gpt2={copy}")
+    shutil.rmtree(copy)
+    with pytest.raises(pp.PragmaprobeError, match="copy"):
+        pp.lnrs_study(config=tmp_path / "run/settings.toml", dry_run=True)
+    with pytest.raises(pp.PragmaprobeError, match=r"Lengths are counted.*copy"):
+        run("lnrs", tmp_path / "run", model=f"B={other}")
 
 
 def test_a_dataframe_under_its_own_names_gives_the_files_numbers_and_travels_with_the_run(run, inputs, tmp_path):

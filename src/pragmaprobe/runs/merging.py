@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from pragmaprobe.data.tidy import without
 from pragmaprobe.errors import CannotWrite, PragmaprobeError
 from pragmaprobe.models.identity import IdentityCheck
 from pragmaprobe.models.trial import tolerance
@@ -26,6 +27,7 @@ from pragmaprobe.tuning.arm import same_training
 _COPIED = ("parts/*.json", "parts/inputs/*", "replies/*", "weights/*", "logs/*")
 _REMADE = ("outputs", "exported", "texts_hidden", "commands")
 _GROWING = ("environments", "methods", "seeds", "prompt_formats", "layers", "given_in_memory", "tuned_twice")
+_UNUSED = ("hide_texts", "device", "device_map", "api_key_env", "judge_api_key_env")
 _FIRST_WINS = ("sources", "tau", "length_tokenizer", "judged")
 """They change no stored result. Verdicts hold the hash of the answers that they were given on."""
 
@@ -55,6 +57,7 @@ def merge_runs(study: Study[Any, Any], paths: Sequence[Path], out: Path) -> Resu
         with open_run(partial) as folder:
             for path, record in zip(paths, records, strict=True):
                 with _blaming(path, partial):
+                    _require_same_names(folder.record, record)
                     folder.note(**_joined_record(folder.record, record))
                     _copy(path, folder)
         # Each command is checked as if it resumed the joined run, so that all a study's own rules hold.
@@ -71,8 +74,8 @@ def merge_runs(study: Study[Any, Any], paths: Sequence[Path], out: Path) -> Resu
 
 @contextmanager
 def _resumed(study: Study[Any, Any], command: Stated, record: Mapping[str, Any], out: Path) -> Iterator[Run[Any, Any]]:
-    """The joined run has its own choice of texts, and the machine that merges may have no GPU."""
-    options = {name: value for name, value in command.items() if name not in ("hide_texts", "device", "device_map")}
+    """The joined run has its own choice of texts, and the machine that merges may have no GPU and no keys."""
+    options = {name: value for name, value in command.items() if name not in _UNUSED}
     with study.loaded({"out": out}, Filed(options, reachable(record["sources"], out))) as run, study.opened(run):
         yield run
 
@@ -86,6 +89,27 @@ def _blaming(path: Path, partial: Path) -> Iterator[None]:
     except (Conflict, PragmaprobeError) as error:
         cause = re.sub(r",? (or use|Choose) another --out\.$", "", str(error).replace(str(partial), "the joined run"))
         raise PragmaprobeError(f"{path} cannot be merged with the runs before it: {cause.rstrip('.')}.") from error
+
+
+def _require_same_names(held: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Under two names, one test set would pass for two, and its models would never be compared."""
+    for section in ("data", "models", "judges"):
+        before, now = _contents(held, section), _contents(new, section)
+        earlier = {content: name for name, content in before.items() if name not in now}
+        for name, content in now.items():
+            if name not in before and content in earlier:
+                raise Conflict(f"{name} is called {earlier[content]} there; give every run the same name for it")
+
+
+def _contents(record: Mapping[str, Any], section: str) -> dict[str, str]:
+    """By name, a set's hash, or a local model's source and weights."""
+    entries = {name: facts for name, facts in record.get(section, {}).items() if isinstance(facts, dict)}
+    sources = record.get("sources", {})
+    return {
+        name: facts.get("hash") or digest([sources.get(name, name), without(facts, "identity")])
+        for name, facts in entries.items()
+        if facts.keys() & {"hash", "weights_hash"}
+    }
 
 
 def _joined_record(held: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

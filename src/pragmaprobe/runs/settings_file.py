@@ -22,6 +22,8 @@ from pragmaprobe.storage import digest
 
 COPIES = "parts/inputs/"
 """Holds the data that was given in memory."""
+_AMOUNTS = ("samples", "retention_seeds", "states", "keep_weights", "free_answers")
+"""The options whose larger value does all the work of a smaller one."""
 Stated = dict[str, Any]
 
 
@@ -50,14 +52,14 @@ def read_settings(path: Path) -> list[Filed]:
 
 
 def reachable(sources: Mapping[str, Any], folder: Path) -> dict[str, str]:
-    """Where a path leads nowhere, as on another machine, the name itself is tried. Copies move with `folder`.
+    """Where a path leads nowhere, as on another machine, a file of that name serves. Copies move with `folder`.
 
     A label is never tried, as it may be the name of another model.
     """
     places = {
         name: str(folder / source if str(source).startswith(COPIES) else source) for name, source in sources.items()
     }
-    return {name: place for name, place in places.items() if Path(name).name != Path(place).name or not _is_gone(place)}
+    return {name: place for name, place in places.items() if not _is_replaced(place, name)}
 
 
 def note_command(folder: RunFolder, settings: RunOptions, sources: Mapping[str, ModelSource]) -> None:
@@ -88,7 +90,7 @@ def joined(commands: Sequence[Stated], new: Stated, rules: Mapping[str, Rule]) -
     """The fewest commands that do the same work: two become one where that adds nothing to either."""
     for index, old in enumerate(commands):
         differing = [name for name in old | new if old.get(name) != new.get(name) and rules[name].resume != "ignore"]
-        if not all(rules[name].resume == "extend" and _can_grow(old.get(name), new.get(name)) for name in differing):
+        if not all(rules[name].resume == "extend" and _can_grow(name, old, new) for name in differing):
             continue
         both = {name: _grown(old[name], new[name]) for name in differing}
         if len(both) <= 1 or any(all(_holds(side[name], both[name]) for name in both) for side in (old, new)):
@@ -97,9 +99,10 @@ def joined(commands: Sequence[Stated], new: Stated, rules: Mapping[str, Rule]) -
     return [*commands, new]
 
 
-def _can_grow(old: Any, new: Any) -> bool:
+def _can_grow(name: str, *commands: Stated) -> bool:
     """An empty list stands for a default, which a value would replace."""
-    return all(value is not None and value != [] for value in (old, new))
+    values = [command.get(name) for command in commands]
+    return all(value and isinstance(value, list) for value in values) or (name in _AMOUNTS and None not in values)
 
 
 def _grown(old: Any, new: Any) -> Any:
@@ -145,6 +148,6 @@ def _from_home(path: Path) -> str:
     return str(path)
 
 
-def _is_gone(place: str) -> bool:
-    path = Path(split_base(place)[1]).expanduser()
-    return path.is_absolute() and not path.exists()
+def _is_replaced(place: str, name: str) -> bool:
+    there, here = (Path(split_base(each)[1]).expanduser() for each in (place, name))
+    return there.is_absolute() and not there.exists() and here.exists() and here.name == there.name
