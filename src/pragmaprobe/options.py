@@ -7,9 +7,11 @@ import copy
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+
+from pragmaprobe.errors import PragmaprobeError
 
 T = TypeVar("T")
 Resume = Literal["match", "extend", "inherit", "content", "ignore"]
@@ -49,6 +51,8 @@ def option(
     "models"). `opposite` is the flag that turns a switch off. `before` is the value that the option had in runs that
     were made before it existed, if that is not its default.
     """
+    if resume not in get_args(Resume):
+        raise PragmaprobeError(f"resume must be one of {', '.join(get_args(Resume))}, and not {resume!r}.")
     field = Field(default, description=help, **limits)
     field.metadata.append(Rule(resume, metavar, names, opposite, before))
     return field
@@ -76,7 +80,7 @@ def _as_dict(pairs: Any) -> Any:
 
 Repeatable = Annotated[list[T], BeforeValidator(as_list), AfterValidator(lambda values: list(dict.fromkeys(values)))]
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path | int) else value)]
-KeyValues = Annotated[dict[str, Any], BeforeValidator(_as_dict)]
+KeyValues = dict[str, Any]
 
 
 class Options(BaseModel):
@@ -93,6 +97,15 @@ class Options(BaseModel):
         for name, value in cls.defaults.items():
             cls.model_fields[name] = field = copy.copy(cls.model_fields[name])
             field.default = value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_declared(cls, value: Any, info: ValidationInfo) -> Any:
+        """A list may be given as its only value, and a dict as KEY=VALUE."""
+        declared = cls.model_fields[str(info.field_name)].annotation
+        if get_origin(declared) is list:
+            return as_list(value)
+        return _as_dict(value) if dict in (declared, get_origin(declared)) else value
 
     @classmethod
     def rules(cls) -> dict[str, Rule]:

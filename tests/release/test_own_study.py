@@ -4,15 +4,19 @@ import re
 import runpy
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from matplotlib.figure import Figure
 from scipy import stats
+from typer.testing import CliRunner
 
 import pragmaprobe as pp
+from pragmaprobe.runs.commands import new_app, study_command
 from tests import pages, planted, tiny
 
 MANUAL = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
@@ -121,3 +125,87 @@ def test_a_page_shows_the_users_figures_under_their_captions(file):
     study = pp.Study(name="own", settings=names["Settings"], load=names["load"], stages=[names["jobs"]], page=page)
     result = study("one", stimuli="items.csv")
     assert "All &lt;gains&gt;" in result.report.read_text() and Path("runs/own/figures/figure-1.pdf").is_file()
+
+
+class Draws(pp.Settings):
+    word: list[str] = pp.option(["a"], "Words.", resume="extend")
+    scale: float = pp.option(1.0, "A factor.", resume="extend")
+    weights: dict[str, float] = pp.option({}, "Weights.")
+    span: tuple[int, int] = pp.option((1, 2), "A range.")
+
+
+SCORES = pd.DataFrame({"level": ["x", "y"], "score": [1.0, 2.0]})
+
+
+def saving(key, tables):
+    return pp.Job([key], lambda context: context.save(key, tables))
+
+
+def draws(run):
+    for word in run.settings.word:
+        for seed in run.settings.seed:
+            key = {"word": word, "seed": seed, "scale": run.settings.scale}
+            yield saving(key, {"draws": SCORES.assign(score=seed * run.settings.scale)})
+
+
+def best(made, run):
+    for word, own in run.tables()["draws"].groupby("word"):
+
+        def save(context, own=own):
+            made.append(context.missing[0]["word"])
+            context.save(context.missing[0], {"best": own[["score"]].nlargest(1, "score")})
+
+        yield pp.Job([{"word": word}], save)
+
+
+def test_a_later_stage_follows_the_earlier_ones_new_results(tmp_path):
+    made = []
+    study = pp.Study(name="own", settings=Draws, stages=[draws, partial(best, made)])
+    for name, options in (("a", {}), ("b", {"word": "b"}), ("seed", {"seed": 3})):
+        study(**options, out=tmp_path / name)
+    assert len(pp.merge([tmp_path / "a", tmp_path / "b"], tmp_path / "both", study=study).tables["best"]) == 2
+    with pytest.raises(pp.PragmaprobeError, match="only some of an earlier stage"):
+        pp.merge([tmp_path / "a", tmp_path / "seed"], tmp_path / "refused", study=study)
+    made.clear()
+    assert study(seed=3, out=tmp_path / "both").tables["best"]["score"].tolist() == [3, 0] and made == ["a"]
+
+
+def test_plain_types_serve_as_flags_and_reach_the_settings_file(tmp_path):
+    study, app = pp.Study(name="own", settings=Draws, stages=[draws]), new_app()
+    app.command()(study_command("own", Draws, study))
+    flags = ["--weights", "x=2", "--span", "3", "--span", "4", "--seed", "1", "--out", str(tmp_path / "run")]
+    for scale in ("2", "3"):
+        assert CliRunner().invoke(app, [*flags, "--scale", scale]).exit_code == 0
+    again = study(config=tmp_path / "run/settings.toml", out=tmp_path / "again")
+    assert again.tables["draws"]["score"].tolist() == [2, 2, 3, 3]
+
+
+def test_any_key_and_a_named_index_become_columns(tmp_path):
+    key = {"kind": "irony", "baseline": True, "layer": np.int64(2)}
+    study = pp.Study(
+        name="own",
+        settings=Draws,
+        stages=[lambda run: [saving(key, {"scores": SCORES.set_index("level")})]],
+        analyse=lambda run: {"means": run.tables()["scores"].groupby([*key, "level"]).mean()},
+        page=lambda tables: {"A panel": Figure().subplots()},
+    )
+    result = study(out=tmp_path / "run")
+    assert result.tables["means"].to_dict("records") == [key | row for row in SCORES.to_dict("records")]
+    assert isinstance(result.figures["figure-1"], Figure)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "words"),
+    [
+        (lambda run: [saving({"a": 1}, SCORES)], "a dict of DataFrames"),
+        (lambda run: [saving({"a": 1}, {"../up": SCORES})], "cannot name"),
+        (lambda run: [saving({"a": 1}, {"cut": pd.cut(SCORES["score"], 2).to_frame()})], "only texts, numbers"),
+        (lambda run: [saving({"a": (1, 2)}, {"scores": SCORES})], "only texts and numbers"),
+        (lambda run: [saving({"a": 1}, {"scores": SCORES})] * 2, "Two outputs"),
+        (lambda run: [pp.Job({"a": 1}, print)], "a list of keys"),
+        (lambda run: [pp.Job([{"a": 1}], print, "gpt2")], "run.models"),
+    ],
+)
+def test_a_slip_in_a_job_gets_a_plain_message(jobs, words, tmp_path):
+    with pytest.raises(pp.PragmaprobeError, match=words):
+        pp.Study(name="own", settings=Draws, stages=[jobs])(out=tmp_path / "run")

@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from pragmaprobe.data.tidy import Tables
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.plots.drawing import legend_entries, literal, title
 from pragmaprobe.plots.palettes import colours
 from pragmaprobe.plots.selection import model_names, one_of, values_of
@@ -30,6 +31,8 @@ class Panel:
             known.append("base")
         for name in (*self._labels, *self._colors):
             one_of("factor, model, arm or test set", name, map(self._short, known))
+        if ax is not None and not isinstance(ax, Axes):
+            raise PragmaprobeError(f"ax must be one matplotlib Axes, and not a {type(ax).__name__}.")
         self.ax = _new_axes() if ax is None else ax
 
     def label(self, name: str) -> str:

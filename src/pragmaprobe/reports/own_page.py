@@ -1,17 +1,20 @@
 """The page of a user's own study."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pragmaprobe.data.tidy import Tables
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import model_line, settings_line
 from pragmaprobe.reports.views import interval
 
-Exhibits = Callable[[Tables], Mapping[str, Figure | pd.DataFrame]]
+Shown = Figure | Axes | pd.DataFrame
+Exhibits = Callable[[Tables], Mapping[str, Shown]]
 """From a study's tables to its figures and tables, by caption."""
 MOST_ROWS = 200
 CODE = "code_hash"
@@ -21,10 +24,9 @@ CODE = "code_hash"
 def own_page(tables: Tables, finding: str, record: Mapping[str, Any], exhibits: Exhibits | None) -> Page:
     """Without `exhibits`, it shows the tables."""
     given = exhibits(tables) if exhibits else {f"{name}.csv": table for name, table in tables.items()}
-    shown = [
-        Exhibit(caption, content, f"figure-{number}") if isinstance(content, Figure) else _table(caption, content)
-        for number, (caption, content) in enumerate(given.items(), 1)
-    ]
+    if not isinstance(given, Mapping) or not all(isinstance(each, Shown) for each in given.values()):
+        raise PragmaprobeError("`page` must give a dict of figures, Axes and DataFrames, by their captions.")
+    shown = [_exhibit(caption, content, number) for number, (caption, content) in enumerate(given.items(), 1)]
     sources = [
         *(model_line(name, facts) for name, facts in record.get("models", {}).items()),
         record.get("data", {}).get("credit"),
@@ -33,6 +35,18 @@ def own_page(tables: Tables, finding: str, record: Mapping[str, Any], exhibits: 
     ]
     sections = [Section("Results", shown), Section("Method and sources", points=list(filter(None, sources)))]
     return Page(record["study"], finding, sections)
+
+
+def _exhibit(caption: str, content: Shown, number: int) -> Exhibit:
+    if isinstance(content, pd.DataFrame):
+        return _table(caption, with_index(content))
+    return Exhibit(caption, cast(Figure, content.figure), f"figure-{number}")
+
+
+def with_index(table: pd.DataFrame) -> pd.DataFrame:
+    """A named index, as `groupby` leaves one, becomes columns."""
+    labels = [label for label in table.index.names if label is not None and label not in table.columns]
+    return table.reset_index(labels).reset_index(drop=True)
 
 
 def _table(caption: str, table: pd.DataFrame) -> Exhibit:

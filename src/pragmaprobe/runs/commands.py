@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import EnumType
 from inspect import Parameter, Signature
 from pathlib import Path
 from types import GenericAlias
@@ -40,7 +41,9 @@ def study_command(name: str, settings: type[RunOptions], run: Callable[..., "Res
         show(result)
 
     rules, fields = settings.rules(), settings.model_fields
-    defaults = {key: field.default for key, field in fields.items()} | {"out": f"runs/{name}"}
+    defaults = {key: getattr(field.default, "value", field.default) for key, field in fields.items()} | {
+        "out": f"runs/{name}"
+    }
     flags = {key: _flag(key, fields[key], rules[key], defaults[key]) for key in _in_order(settings)}
     flags["config"] = Annotated[Path | None, typer.Option(help="A TOML file of these options. Flags override it.")]
     parameters = [Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=flag) for key, flag in flags.items()]
@@ -72,7 +75,9 @@ def _flag(key: str, field: FieldInfo, rule: Rule, default: Any) -> Any:
         sentences.insert(0, f"One of {', '.join(map(str, choices))}.")
     if repeats:
         sentences.append("Repeatable.")
-    if default not in (None, [], {}) and kind is not bool and "Default:" not in sentences[bool(choices)]:
+    if field.is_required():
+        sentences.append("Required.")
+    elif default not in (None, [], {}) and kind is not bool and "Default:" not in sentences[bool(choices)]:
         sentences.append(f"Default: {', '.join(map(str, as_list(default))).rstrip('.')}.")
     if kind is bool and (opposite := rule.opposite or (default and f"--no-{flag[2:]}")):
         flag += f"/{opposite}"
@@ -86,12 +91,14 @@ def _kind(annotation: Any) -> tuple[Any, bool, tuple[Any, ...]]:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return type(arguments[0]), False, arguments
-    if origin is dict:
+    if isinstance(annotation, EnumType):
+        return str, False, tuple(member.value for member in annotation)
+    if dict in (origin, annotation):
         return str, True, ()
     if origin is None:
         return annotation if annotation in (bool, int, float, Path) else str, False, ()
     kind, repeats, choices = _kind(arguments[0])
-    return kind, repeats or origin is list, choices
+    return kind, repeats or origin in (list, tuple), choices
 
 
 def run_alone(command: Command) -> None:

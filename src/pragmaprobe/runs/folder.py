@@ -20,6 +20,8 @@ from pragmaprobe.runs.facts import Conflict, agreed, as_recorded
 from pragmaprobe.storage import digest, remove, write_atomically, writing
 
 FORMAT_VERSION = 1
+STAGE = "own_stage"
+"""In each part of a user's own study."""
 _PART = re.compile(r"[0-9a-f]{16}\.json")
 """Sync tools and file managers leave copies and notes beside the parts, under other names."""
 _WEIGHTS = ("model", "checkpoints/[!.]*.safetensors", "weights/[!.]*")
@@ -67,6 +69,10 @@ class RunFolder:
 
     def save_part(self, key: Mapping[str, Any], content: Mapping[str, Any]) -> None:
         self.write(_part_name(key), json.dumps({"key": key, **content}).encode())
+
+    @on_first
+    def remove_part(self, key: Mapping[str, Any]) -> None:
+        remove(self.path / _part_name(key))
 
     @on_first
     def parts(self) -> list[dict[str, Any]]:
@@ -178,7 +184,7 @@ def _holds_results(path: Path) -> bool:
     """A part whose key is a set alone describes that set, and no model's work."""
     if any(any(path.glob(pattern)) for pattern in _RESULTS):
         return True
-    return any(set(_read_part(file)["key"]) != {"dataset"} for file in _part_files(path))
+    return any(set(part["key"]) != {"dataset"} or STAGE in part for part in map(_read_part, _part_files(path)))
 
 
 def _part_files(path: Path) -> list[Path]:

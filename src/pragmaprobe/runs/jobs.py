@@ -1,7 +1,7 @@
 """A study is cut into jobs. Each saves parts of the run folder, and runs only if one of them is missing."""
 
 import gc
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, Progress
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.models import Cost, ModelSpec
-from pragmaprobe.runs.parts import Key, Part
+from pragmaprobe.runs.parts import Key, Part, plain_key
 from pragmaprobe.storage import digest, remove
 
 T = TypeVar("T")
@@ -48,6 +48,14 @@ class Job:
     """Later jobs, for which it makes something ready. It runs if any of them does."""
     always: bool = False
     """It runs under every command, as an import does."""
+
+    def __post_init__(self) -> None:
+        outputs = list(self.outputs)
+        if not all(isinstance(key, Mapping) for key in outputs):
+            raise PragmaprobeError('A job\'s outputs are a list of keys, as in [{"model": name, "seed": 0}].')
+        if not isinstance(self.model, ModelSpec | None):
+            raise PragmaprobeError("A job's `model` is one of `run.models`, or None.")
+        object.__setattr__(self, "outputs", list(map(plain_key, outputs)))
 
     @property
     def models(self) -> list[ModelSpec]:
@@ -148,7 +156,7 @@ class Context:
         return lambda share: self._show(name, min((before + share * tokens) / whole, 1))
 
 
-def carry_out(jobs: Sequence[Job], memory: Memory) -> None:
+def carry_out(jobs: Sequence[Job], memory: Memory, context: Callable[..., Context] = Context) -> None:
     """Do one stage's jobs in order. With several processes, each does every job, and the first says what is missing.
 
     A model is loaded even if none of its jobs is left, to check that it is still the one that made their parts.
@@ -175,7 +183,7 @@ def carry_out(jobs: Sequence[Job], memory: Memory) -> None:
                 memory.get(spec)
             if id(job) in left:
                 needed = [key for each in (job, *job.serves) for key in missing[id(each)]]
-                job.run(Context(job, missing[id(job)], needed, memory, partial(_show, progress, done, job.work)))
+                job.run(context(job, missing[id(job)], needed, memory, partial(_show, progress, done, job.work)))
                 if unsaved := [key for key in missing[id(job)] if not folder.has_part(key)]:
                     raise PragmaprobeError(f"A job ended without saving its output {unsaved[0]}; call context.save.")
                 done += job.work

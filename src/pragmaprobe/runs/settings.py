@@ -100,6 +100,8 @@ def _fault(error: ValidationError, given: Mapping[str, Any], config: Path | None
     source = f"{config}: {name}" if config and name not in given else f"--{name.replace('_', '-')}"
     if fault["type"] == "extra_forbidden":
         return PragmaprobeError(f"{source} is not an option of this study; see --help.")
+    if fault["type"] == "missing" and len(fault["loc"]) == 1:
+        return PragmaprobeError(f"--{name.replace('_', '-')} is required.")
     if name.endswith(_MAY_HOLD_A_KEY):
         return PragmaprobeError(f"{source} has the wrong form: {message}.")
     return PragmaprobeError(f"{source} cannot be {fault['input']!r}: {message}.")

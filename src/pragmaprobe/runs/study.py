@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
@@ -19,8 +20,9 @@ from pragmaprobe.options import RunOptions
 from pragmaprobe.reports.own_page import Exhibits
 from pragmaprobe.reports.report_spec import FROM_STATES, STUDIES
 from pragmaprobe.runs.commands import run_alone, study_command
-from pragmaprobe.runs.folder import RunFolder, earlier_record
+from pragmaprobe.runs.folder import STAGE, RunFolder, earlier_record
 from pragmaprobe.runs.jobs import Job, Memory, carry_out, workload
+from pragmaprobe.runs.own_study import OwnContext, drop_outdated, outdated, plain_tables, require_distinct
 from pragmaprobe.runs.provenance import code_hash
 from pragmaprobe.runs.publishing import CODE, open_study, publish
 from pragmaprobe.runs.result import Analysis, Result
@@ -101,9 +103,17 @@ class Study(Generic[S, T]):
             yield
 
     def publish(self, run: Run[S, T]) -> Result:
+        if self._is_own and (keys := outdated(run.folder.parts())):
+            raise PragmaprobeError(
+                f"The output {keys[0]} rests on only some of an earlier stage's results. Make these runs in one "
+                "folder, or add to its key what they differ in."
+            )
         found = self.analyse(run)
+        found = found if isinstance(found, Analysis) else Analysis(found)
+        if self._is_own:
+            found = replace(found, tables=plain_tables(found.tables, "`analyse` must give"))
         note_command(run.folder, run.settings, run.sources)
-        return publish(run.folder, self.name, found if isinstance(found, Analysis) else Analysis(found), self.page)
+        return publish(run.folder, self.name, found, self.page)
 
     @property
     def _is_own(self) -> bool:
@@ -115,10 +125,19 @@ class Study(Generic[S, T]):
                 return Result((self.dry_run or self._workload)(run))
             with self.opened(run):
                 memory = Memory(run.folder)
-                for stage in self.stages:
-                    carry_out(list(stage(run)), memory)
+                for stage in range(len(self.stages)):
+                    self._carry_out(stage, run, memory)
                 memory.keep_only([])
                 return self.publish(run)
+
+    def _carry_out(self, stage: int, run: Run[S, T], memory: Memory) -> None:
+        if not self._is_own:
+            return carry_out(list(self.stages[stage](run)), memory)
+        if stage:
+            drop_outdated(run.folder)
+        earlier = [part for part in run.folder.parts() if part[STAGE] < stage]
+        require_distinct(jobs := list(self.stages[stage](run)), earlier)
+        carry_out(jobs, memory, partial(OwnContext, stage=stage, earlier=earlier))
 
     def _workload(self, run: Run[S, T]) -> Tables:
         """Later stages may need the first one's results to know their jobs."""
