@@ -4,7 +4,6 @@ import re
 import runpy
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -148,26 +147,26 @@ def draws(run):
             yield saving(key, {"draws": SCORES.assign(score=seed * run.settings.scale)})
 
 
-def best(made, run):
+def best(run):
     for word, own in run.tables()["draws"].groupby("word"):
 
         def save(context, own=own):
-            made.append(context.missing[0]["word"])
+            print(context.missing[0]["word"])
             context.save(context.missing[0], {"best": own[["score"]].nlargest(1, "score")})
 
         yield pp.Job([{"word": word}], save)
 
 
-def test_a_later_stage_follows_the_earlier_ones_new_results(tmp_path):
-    made = []
-    study = pp.Study(name="own", settings=Draws, stages=[draws, partial(best, made)])
+def test_a_later_stage_follows_the_earlier_ones_new_results(tmp_path, capsys):
+    study = pp.Study(name="own", settings=Draws, stages=[draws, best])
     for name, options in (("a", {}), ("b", {"word": "b"}), ("seed", {"seed": 3})):
         study(**options, out=tmp_path / name)
     assert len(pp.merge([tmp_path / "a", tmp_path / "b"], tmp_path / "both", study=study).tables["best"]) == 2
     with pytest.raises(pp.PragmaprobeError, match="only some of an earlier stage"):
         pp.merge([tmp_path / "a", tmp_path / "seed"], tmp_path / "refused", study=study)
-    made.clear()
-    assert study(seed=3, out=tmp_path / "both").tables["best"]["score"].tolist() == [3, 0] and made == ["a"]
+    capsys.readouterr()
+    assert study(seed=3, out=tmp_path / "both").tables["best"]["score"].tolist() == [3, 0]
+    assert capsys.readouterr().out == "a\n"
 
 
 def test_plain_types_serve_as_flags_and_reach_the_settings_file(tmp_path):
@@ -209,3 +208,13 @@ def test_any_key_and_a_named_index_become_columns(tmp_path):
 def test_a_slip_in_a_job_gets_a_plain_message(jobs, words, tmp_path):
     with pytest.raises(pp.PragmaprobeError, match=words):
         pp.Study(name="own", settings=Draws, stages=[jobs])(out=tmp_path / "run")
+
+
+def test_a_resumed_stage_sees_only_the_stages_before_it(tmp_path):
+    def refine(run):
+        top = run.tables()["draws"]["score"].max()
+        yield saving({"word": "a", "from": top}, {"draws": SCORES.assign(score=top + 1)})
+
+    study = pp.Study(name="own", settings=Draws, stages=[draws, refine])
+    first, again = (study(out=tmp_path / "run").tables["draws"] for _ in range(2))
+    pd.testing.assert_frame_equal(first, again)

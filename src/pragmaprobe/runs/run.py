@@ -13,6 +13,7 @@ from pragmaprobe.options import RunOptions, Settings
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.models import LocalModel, known_options, meta_model_of, prompters_for
 from pragmaprobe.runs.parts import finished_tables
+from pragmaprobe.storage import digest
 
 S = TypeVar("S", bound=RunOptions)
 T = TypeVar("T")
@@ -28,6 +29,8 @@ class Run(Generic[S, T]):
     """During `load` and in a dry run, it is only to be read."""
     sources: Mapping[str, ModelSource]
     inputs: T = field(init=False)
+    hidden: Collection[str] = field(init=False, default=())
+    """The digests of the keys that `tables` leaves out."""
 
     @property
     def record(self) -> dict[str, Any]:
@@ -41,7 +44,7 @@ class Run(Generic[S, T]):
 
     def tables(self) -> Tables:
         """All that the run's jobs have saved, also under earlier commands, with each output's key as columns."""
-        return finished_tables(self.folder)
+        return finished_tables(self.folder, lambda key: digest(key) not in self.hidden)
 
     def source(self, name: str) -> ModelSource:
         return self.sources.get(name, name)

@@ -29,7 +29,7 @@ from pragmaprobe.runs.result import Analysis, Result
 from pragmaprobe.runs.run import Run
 from pragmaprobe.runs.settings import gather, matched
 from pragmaprobe.runs.settings_file import Filed, note_command, read_settings
-from pragmaprobe.storage import relocating
+from pragmaprobe.storage import digest, relocating
 
 S = TypeVar("S", bound=RunOptions)
 T = TypeVar("T")
@@ -135,8 +135,12 @@ class Study(Generic[S, T]):
             return carry_out(list(self.stages[stage](run)), memory)
         if stage:
             drop_outdated(run.folder)
-        earlier = [part for part in run.folder.parts() if part[STAGE] < stage]
+        parts = run.folder.parts()
+        earlier = [part for part in parts if part[STAGE] < stage]
+        # A resumed stage must choose the jobs that it chose at first, whatever it has saved since.
+        run.hidden = {digest(part["key"]) for part in parts if part[STAGE] >= stage}
         require_distinct(jobs := list(self.stages[stage](run)), earlier)
+        run.hidden = ()
         carry_out(jobs, memory, partial(OwnContext, stage=stage, earlier=earlier))
 
     def _workload(self, run: Run[S, T]) -> Tables:
