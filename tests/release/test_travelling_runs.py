@@ -1,5 +1,6 @@
 """Runs that are made again from their settings file, or made apart and merged."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -132,7 +133,7 @@ def test_a_served_models_runs_merge_without_its_key(inputs, tmp_path, monkeypatc
     assert 'api_key_env = "OWN_KEY"' in Path("merged/settings.toml").read_text()
 
 
-def test_a_label_is_never_taken_for_a_models_name(run, inputs, tmp_path):
+def test_a_moved_model_is_found_by_its_edited_source_and_never_by_its_label(run, inputs, tmp_path):
     one, other = inputs["evaluate"]["model"]
     copy = shutil.copytree(one, tmp_path / "copy/gpt2")
     run("lnrs", tmp_path / "run", model=f"gpt2={copy}")
@@ -141,6 +142,10 @@ def test_a_label_is_never_taken_for_a_models_name(run, inputs, tmp_path):
         pp.lnrs_study(config=tmp_path / "run/settings.toml", dry_run=True)
     with pytest.raises(pp.PragmaprobeError, match=r"Lengths are counted.*copy"):
         run("lnrs", tmp_path / "run", model=f"B={other}")
+    file = tmp_path / "run/settings.toml"
+    file.write_text(re.sub(r'"gpt2" = .*', f'"gpt2" = "{one}"', file.read_text()))
+    pp.merge([tmp_path / "run"], tmp_path / "merged")
+    assert tables(tmp_path / "merged") == tables(tmp_path / "run")
 
 
 def test_a_dataframe_under_its_own_names_gives_the_files_numbers_and_travels_with_the_run(run, inputs, tmp_path):

@@ -91,6 +91,8 @@ def load_tokenizer(name: str, trust: bool) -> PreTrainedTokenizerBase:
 
 
 def _require_checkpoint(folder: Path) -> None:
+    if folder.is_absolute() and not folder.exists():
+        raise PragmaprobeError(f"There is no folder {folder}. If a settings.toml names it, mend its [sources].")
     if folder.is_file():
         raise PragmaprobeError(f"{folder} is a file; name the folder that holds it and its config.json.")
     if folder.is_dir() and not (folder / "config.json").exists():

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from pragmaprobe.data.sources import COPY_SUFFIX
 from pragmaprobe.data.tidy import without
 from pragmaprobe.errors import CannotWrite, PragmaprobeError
 from pragmaprobe.models.identity import IdentityCheck
@@ -19,7 +20,8 @@ from pragmaprobe.runs.facts import Conflict, agreed
 from pragmaprobe.runs.folder import RunFolder, earlier_record, open_run
 from pragmaprobe.runs.result import Result
 from pragmaprobe.runs.run import Run
-from pragmaprobe.runs.settings_file import Filed, Stated, joined, reachable
+from pragmaprobe.runs.settings_file import Filed, Stated, joined, reachable, read_settings
+from pragmaprobe.runs.settings_text import FILE
 from pragmaprobe.runs.study import Study
 from pragmaprobe.storage import digest, replacing
 from pragmaprobe.tuning.arm import same_training
@@ -43,6 +45,10 @@ def finished_record(path: Path) -> dict[str, Any]:
         raise PragmaprobeError(
             f"{path} is unfinished, or from an earlier pragmaprobe. Run its command again; finished work is kept."
         )
+    if (path / FILE).is_file():
+        # There the user says where a model or a file has moved.
+        edited = read_settings(path / FILE)[0].sources
+        record["sources"] |= {name: place for name, place in edited.items() if not place.endswith(COPY_SUFFIX)}
     return record
 
 
