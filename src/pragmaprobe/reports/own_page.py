@@ -1,7 +1,7 @@
 """The page of a user's own study."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import model_line, settings_line
 from pragmaprobe.reports.views import interval
 
-Shown = Figure | Axes | pd.DataFrame
+Shown: TypeAlias = Figure | Axes | pd.DataFrame
 Exhibits = Callable[[Tables], Mapping[str, Shown]]
 """From a study's tables to its figures and tables, by caption."""
 MOST_ROWS = 200

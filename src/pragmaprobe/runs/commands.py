@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from enum import EnumType
+from enum import Enum
 from inspect import Parameter, Signature
 from pathlib import Path
 from types import GenericAlias
@@ -91,7 +91,7 @@ def _kind(annotation: Any) -> tuple[Any, bool, tuple[Any, ...]]:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         return type(arguments[0]), False, arguments
-    if isinstance(annotation, EnumType):
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
         return str, False, tuple(member.value for member in annotation)
     if dict in (origin, annotation):
         return str, True, ()
