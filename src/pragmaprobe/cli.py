@@ -41,10 +41,11 @@ def report(
 def merge(
     runs: Annotated[list[Path], Argument(help="The folders of finished runs of one study.")],
     out: Annotated[Path, Option(help="A new folder for the joined run.")],
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the models' own code.")] = False,
 ) -> None:
     """Join runs that were made apart, as by a cluster's job array, into what one run would give."""
     with plain_endings():
-        result = experiments.merge(runs, out)
+        result = experiments.merge(runs, out, trust_remote_code=trust_remote_code)
     show(result)
 
 

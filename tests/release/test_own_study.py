@@ -218,3 +218,16 @@ def test_a_resumed_stage_sees_only_the_stages_before_it(tmp_path):
     study = pp.Study(name="own", settings=Draws, stages=[draws, refine])
     first, again = (study(out=tmp_path / "run").tables["draws"] for _ in range(2))
     pd.testing.assert_frame_equal(first, again)
+
+
+def test_a_closed_sets_texts_are_hidden_in_whatever_form_load_returns_them(file, monkeypatch):
+    def jobs(run):
+        yield pp.Job([{"part": 1}], lambda context: context.save({"part": 1}, {"rows": run.inputs}))
+
+    def load(run):
+        return pd.DataFrame({"text": pp.load_stimuli("items.csv").texts, "length": 1})
+
+    study = pp.Study(name="own", settings=pp.Settings, load=load, stages=[jobs])
+    assert "text" in study(out="open").tables["rows"]
+    monkeypatch.setattr("pragmaprobe.data.licences.CLOSED", ("items.csv",))
+    assert "text" not in study(out="closed").tables["rows"]

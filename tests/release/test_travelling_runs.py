@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import pragmaprobe as pp
+from pragmaprobe.runs import models
 from tests import pages, planted, tiny
 from tests.release.conftest import study_function
 from tests.release.test_every_study import STUDIES
@@ -187,3 +188,22 @@ def test_an_analysis_of_given_states_writes_a_run_folder(name, tmp_path):
     assert again.finding == result.finding and again.tables.keys() == result.tables.keys()
     with pytest.raises(pp.PragmaprobeError, match="a different run"):
         analyse({"base": values, "tuned": values**3}, labels, out=out)
+
+
+def test_a_merge_shows_a_closed_sets_texts_only_if_every_run_did(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("pragmaprobe.reports.texts.is_closed", lambda name: True)
+    for name, choice in (("shown", False), ("also", False), ("default", None)):
+        run("prompting", tmp_path / name, method="simple", states=False, hide_texts=choice)
+    for other, shows in (("also", True), ("default", False)):
+        merged = pp.merge([tmp_path / "shown", tmp_path / other], tmp_path / f"with {other}")
+        assert ("reply" in merged.tables["replies"]) == shows
+
+
+def test_a_merge_does_not_take_over_a_runs_trust_in_remote_code(run, tmp_path, monkeypatch):
+    run("probe", tmp_path / "run", trust_remote_code=True)
+    trusted, load = [], models.load_model
+    monkeypatch.setattr(models, "load_model", lambda *a, **k: trusted.append(k["trust_remote_code"]) or load(*a, **k))
+    pp.merge([tmp_path / "run"], tmp_path / "plain")
+    assert set(trusted) == {False}
+    pp.merge([tmp_path / "run"], tmp_path / "trusting", trust_remote_code=True)
+    assert trusted[-1]

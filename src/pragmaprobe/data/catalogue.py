@@ -8,7 +8,7 @@ from typing import Literal
 from pragmaprobe.data import sources
 from pragmaprobe.data.datasets import ludwig, pragmega, pub, scenarios, social_iqa
 from pragmaprobe.data.datasets.broken_rows import sound
-from pragmaprobe.data.licences import origin
+from pragmaprobe.data.licences import note_loaded, origin
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
 from pragmaprobe.data.readers.columns import Columns, renaming
 from pragmaprobe.data.readers.preference_files import read_preferences
@@ -41,7 +41,7 @@ def load_questions(
     columns, as in `{"question": "Stem"}`.
     """
     with sources.holding(), renaming(column):
-        return _load(sources.source_name(split, source), split, data_dir)
+        return _load(note_loaded(sources.source_name(split, source)), split, data_dir)
 
 
 def _load(source: str, split: str, data_dir: Path | str | None) -> QuestionSet:

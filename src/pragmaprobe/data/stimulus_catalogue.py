@@ -7,7 +7,7 @@ from pathlib import Path
 from pragmaprobe.data import sources
 from pragmaprobe.data.datasets import direct, speech_acts, switchboard
 from pragmaprobe.data.datasets.broken_rows import sound
-from pragmaprobe.data.licences import origin
+from pragmaprobe.data.licences import note_loaded, origin
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.readers.columns import Columns, renaming
 from pragmaprobe.data.readers.stimulus_files import as_stimuli, read_stimuli
@@ -44,7 +44,7 @@ def load_stimuli(
     columns, as in `{"text": "Sentence"}`.
     """
     with sources.holding(), renaming(column):
-        return _load(sources.source_name("stimuli", source), factors, data_dir)
+        return _load(note_loaded(sources.source_name("stimuli", source)), factors, data_dir)
 
 
 def _load(source: str, factors: Sequence[str], data_dir: Path | str | None) -> StimulusSet:

@@ -47,7 +47,13 @@ def command(name: str) -> Command:
     return study_command(name, settings_of(name), lambda **options: study_named(name)(**options))
 
 
-def merge(runs: Sequence[Path | str], out: Path | str, *, study: "Study[Any, Any] | None" = None) -> "Result":
+def merge(
+    runs: Sequence[Path | str],
+    out: Path | str,
+    *,
+    study: "Study[Any, Any] | None" = None,
+    trust_remote_code: bool = False,
+) -> "Result":
     """Join runs that were made apart, as by a cluster's job array, into what one run would give.
 
     Runs that do not belong together are refused. For runs of a study of your own, pass it as `study`.
@@ -60,4 +66,4 @@ def merge(runs: Sequence[Path | str], out: Path | str, *, study: "Study[Any, Any
     name = finished_record(paths[0])["study"]
     if study is None and name not in STUDIES:
         raise PragmaprobeError(f"{name} is no built-in study; call pp.merge from Python, with it as `study`.")
-    return merge_runs(study or study_named(name), paths, Path(out).expanduser())
+    return merge_runs(study or study_named(name), paths, Path(out).expanduser(), trust_remote_code)

@@ -42,7 +42,8 @@ class Hiding:
         # Version 0.1.0 wrote `hide_texts: false` where nobody had chosen, so only its `true` counts.
         choices: dict[str | None, bool] = {"hidden": True, "shown": False}
         choice = choices.get(record.get("texts"), record.get("hide_texts") or None)
-        return cls(choice, frozenset(_closed_sets(record.get("data"))), CODE in record)
+        closed = frozenset([*_closed_sets(record.get("data")), *record.get("closed_sets", ())])
+        return cls(choice, closed, CODE in record)
 
     def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """The table itself if it has nothing to hide. Beside an open set's rows, a closed one's are marked."""

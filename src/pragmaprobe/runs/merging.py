@@ -27,8 +27,17 @@ from pragmaprobe.storage import digest, replacing
 from pragmaprobe.tuning.arm import same_training
 
 _COPIED = ("parts/*.json", "parts/inputs/*", "replies/*", "weights/*", "logs/*")
-_REMADE = ("outputs", "exported", "texts_hidden", "commands")
-_GROWING = ("environments", "methods", "seeds", "prompt_formats", "layers", "given_in_memory", "tuned_twice")
+_REMADE = ("outputs", "exported", "texts", "texts_hidden", "commands")
+_GROWING = (
+    "environments",
+    "methods",
+    "seeds",
+    "prompt_formats",
+    "layers",
+    "given_in_memory",
+    "tuned_twice",
+    "closed_sets",
+)
 _UNUSED = ("hide_texts", "device", "device_map", "api_key_env", "judge_api_key_env")
 _FIRST_WINS = ("sources", "tau", "length_tokenizer", "judged")
 """They change no stored result. Verdicts hold the hash of the answers that they were given on."""
@@ -52,7 +61,7 @@ def finished_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def merge_runs(study: Study[Any, Any], paths: Sequence[Path], out: Path) -> Result:
+def merge_runs(study: Study[Any, Any], paths: Sequence[Path], out: Path, trust_remote_code: bool) -> Result:
     """`out` appears whole or not at all, and the runs stay as they are. No weights are loaded."""
     if not study.can_merge:
         raise PragmaprobeError(f"Runs of {study.name} cannot be merged.")
@@ -66,22 +75,30 @@ def merge_runs(study: Study[Any, Any], paths: Sequence[Path], out: Path) -> Resu
                     _require_same_names(folder.record, record)
                     folder.note(**_joined_record(folder.record, record))
                     _copy(path, folder)
+            choices = {record.get("texts") for record in records}
+            if "hidden" in choices or choices == {"shown"}:
+                folder.note(texts="hidden" if "hidden" in choices else "shown")
         # Each command is checked as if it resumed the joined run, so that all a study's own rules hold.
         commands: list[Stated] = []
         for path, record in zip(paths, records, strict=True):
             for command in record["commands"]:
-                with _blaming(path, partial), _resumed(study, command, record, partial):
+                with _blaming(path, partial), _resumed(study, command, record, partial, trust_remote_code):
                     commands = joined(commands, command, study.settings.rules())
-        with _resumed(study, commands[-1], folder.record, partial) as run:
+        with _resumed(study, commands[-1], folder.record, partial, trust_remote_code) as run:
             run.folder.note(commands=commands)
             result = study.publish(run)
     return replace(result, report=out / "report.html")
 
 
 @contextmanager
-def _resumed(study: Study[Any, Any], command: Stated, record: Mapping[str, Any], out: Path) -> Iterator[Run[Any, Any]]:
+def _resumed(
+    study: Study[Any, Any], command: Stated, record: Mapping[str, Any], out: Path, trust_remote_code: bool
+) -> Iterator[Run[Any, Any]]:
     """The joined run has its own choice of texts, and the machine that merges may have no GPU and no keys."""
     options = {name: value for name, value in command.items() if name not in _UNUSED}
+    if "trust_remote_code" in options:
+        # A run may be somebody else's, and so is their consent.
+        options["trust_remote_code"] = trust_remote_code
     with study.loaded({"out": out}, Filed(options, reachable(record["sources"], out))) as run, study.opened(run):
         yield run
 
@@ -125,8 +142,6 @@ def _joined_record(held: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str,
             both[name] = held.get(name, new.get(name))
         elif name in _GROWING and isinstance(held[name], list):
             both[name] = held[name] + [each for each in new[name] if each not in held[name]]
-        elif name == "texts":
-            both[name] = "hidden" if "hidden" in (held[name], new[name]) else "shown"
         else:
             both[name] = _joined((name,), held[name], new[name])
     return both

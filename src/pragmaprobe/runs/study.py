@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import joblib
 
+from pragmaprobe.data.licences import noting_closed
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.data.readers.columns import renaming
 from pragmaprobe.data.sources import holding
@@ -120,7 +121,7 @@ class Study(Generic[S, T]):
         return not self.settings.__module__.startswith("pragmaprobe.experiments.")
 
     def _command(self, options: Mapping[str, Any], filed: Filed) -> Result:
-        with self.loaded(options, filed) as run:
+        with noting_closed() as closed, self.loaded(options, filed) as run:
             if run.settings.dry_run:
                 return Result((self.dry_run or self._workload)(run))
             with self.opened(run):
@@ -128,6 +129,8 @@ class Study(Generic[S, T]):
                 for stage in range(len(self.stages)):
                     self._carry_out(stage, run, memory)
                 memory.keep_only([])
+                if self._is_own and closed:
+                    run.folder.note(closed_sets=sorted(closed.union(run.record.get("closed_sets", ()))))
                 return self.publish(run)
 
     def _carry_out(self, stage: int, run: Run[S, T], memory: Memory) -> None:

@@ -20,7 +20,7 @@ _OPENAI_ADDRESS = re.compile(r"https://([a-z]+\.)?api\.openai\.com(:443)?(/.*)?"
 _KEPT_HEADERS = ("Host", "Content-Length", "X-Stainless-Raw-Response")
 """The last is the openai client's note to itself, that it should hand over the response unparsed."""
 _SECRET_NAME = re.compile(
-    r"(api|access|auth|bearer|hf|private|session|subscription)[-_]?(key|token)|^(auth|bearer|key|token)$"
+    r"(api|app|access|auth|bearer|hf|private|session|subscription|user)[-_]?(key|token)|^(auth|bearer|key|token)$"
     r"|authori[sz]ation|credential|password|secret|headers$",
     re.IGNORECASE,
 )
