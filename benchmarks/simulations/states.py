@@ -122,6 +122,7 @@ def crossover_run(kind: str, seed: int) -> Outcome:
     ):
         low, high = advantage(planted.gap, rival.gap).interval(simultaneous=True)
         outcome[name] = bool(found) and survives(low[leading], high[leading])
+    outcome["covers: no advantage over an equal rival"] = covered(*(planted.gap - twin.gap).interval(), 0).mean()
     change = planted.lead("relative") - twin.lead("relative")
     outcome["covers: a change in relative distance"] = covered(*change.interval(), 0).mean()
     low, high = change.interval(simultaneous=True)

@@ -20,6 +20,7 @@ SAMPLES = [
     (states.probe_run, "repeated rows", 15),
     (states.probe_run, "heavy tails", 15),
     (states.crossover_run, "unequal groups", 12),
+    (states.crossover_run, "heavy tails", 15),
 ]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
@@ -16,6 +16,7 @@ from pragmaprobe.models.entailment import find_entailer
 from pragmaprobe.models.generation.local import LocalRespondent
 from pragmaprobe.models.generation.replies import ReplyStore, Sampling
 from pragmaprobe.models.prompts import Prompter
+from pragmaprobe.models.thoughts import closes_thought
 from pragmaprobe.progress import ignore
 from tests import tiny
 
@@ -121,6 +122,7 @@ def test_the_audit_asks_both_readings_of_every_phenomenon_and_no_test_question()
 
 @given(st.integers(0, 12), st.integers(0, 12), st.sampled_from([" ", ", ", "; ", " and "]), st.text(), st.booleans())
 def test_the_first_line_decides_whatever_the_reasons_say(first, second, between, reasons, cut_off):
+    assume(not closes_thought(reasons))
     expected = (first, second) if min(first, second) >= 1 and max(first, second) <= 10 else None
     assert parse_scores(f"{first}{between}{second}\n{reasons}", cut_off=cut_off) == expected
 

@@ -41,7 +41,9 @@ def test_the_sentence_tells_gains_losses_and_null_results_apart():
     assert accuracy["layers"].tolist() == ["base", "9-30", "17-30", "25-30"]
     assert accuracy["value"].tolist() == pytest.approx([0.4, 0.6, 0.42, 0.25])
     paired = stats.ttest_rel((np.arange(SIZE) < 60) * 1, (np.arange(SIZE) < 40) * 1).confidence_interval()
-    assert accuracy.iloc[1][["difference_low", "difference_high"]].tolist() == pytest.approx(tuple(paired))
+    low, high = accuracy.iloc[1][["difference_low", "difference_high"]]
+    # The changes are skewed upward, so only that end lies beyond Student's.
+    assert low == pytest.approx(paired.low) and paired.high < high < paired.high + 0.02
     between = tables["contrasts"].query("versus == '9-30'")
     assert between["difference"].tolist() == pytest.approx([-0.18, -0.35])
 

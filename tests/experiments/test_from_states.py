@@ -144,7 +144,7 @@ DESIGNS = {
     "one factor": (grid(6, tone=["rude", "kind"]), "With one factor there is no crossover"),
     "three factors": (grid(4, a=["x", "y", "z"], b=["p", "q"], c=[1, 2]), "the first two factors, a and b"),
     "unbalanced, with no groups": (planted.unbalanced([12, 3, 4, 9]), "No crossover can be claimed"),
-    "two groups": (planted.labels(2), "No intervals, and so no claims"),
+    "two groups": (planted.labels(2), "No intervals, and so no tests"),
 }
 
 

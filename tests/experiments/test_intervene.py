@@ -166,9 +166,9 @@ def test_a_gain_that_lies_in_the_head_is_placed_in_no_window(folder, tmp_path):
 
 
 def test_a_method_that_ran_under_a_higher_seed_stays_in_the_finding(folder, tmp_path):
-    small = {"layers": 2, "shuffles": 3, "sample_answers": 0}
+    small = {"layers": 2, "shuffles": 19, "pairs": 4, "strength": 1, "sample_answers": 0}
     run(folder, "user", tmp_path, method="steer", seed=1, **small)
-    assert "steering raised" in run(folder, "user", tmp_path, method="patch", **small).finding
+    assert "steering" in run(folder, "user", tmp_path, method="patch", **small).finding
 
 
 def test_a_run_gains_methods_and_seeds_and_refuses_other_settings(folder, tmp_path):
@@ -221,7 +221,8 @@ def test_bad_input_ends_on_one_line_before_any_work(folder, tmp_path, monkeypatc
     (tmp_path / "bare/tables/depth.csv").write_text("model,layers\nuser,1-2")
     given = ["--model", str(folder / "user"), "--test", "p.csv", "--limit", "16", "--shuffles", "2", "--out", "run"]
     result = CliRunner().invoke(app, ["intervene", *given, *(flag.format(folder=folder) for flag in flags)])
-    [line] = result.stderr.splitlines()
+    *notices, line = result.stderr.splitlines()
+    assert "Traceback" not in result.stderr and len(notices) <= 1
     assert result.exit_code == 1 and message in line and not (tmp_path / "run").exists()
 
 

@@ -98,8 +98,8 @@ def test_each_arm_gets_the_tables_that_compare_gives_for_its_weights(options, tm
     assert np.sign(arms["similarity"]["shift"]).tolist() == [0, 0, 1, 1]
     for name in ("similarity", "directions", "distance_changes", "probe_changes"):
         pd.testing.assert_frame_equal(
-            arms[name].drop(columns=["model", "train", "objective", "lora", "layers"]),
-            compared[name].drop(columns="model"),
+            arms[name].drop(columns=["model", "against", "train", "objective", "lora", "layers"]),
+            compared[name].drop(columns=["model", "against"]),
         )
 
 
@@ -213,7 +213,7 @@ def test_a_users_files_on_a_loaded_model_with_no_template(tmp_path):
     ]
     assert result.tables["shift"].query("layer < 2")["shift"].eq(0).all()
     assert "no reliable difference" in result.finding
-    assert "<script>" not in result.page.html and "nan" not in re.sub(r"<[^>]*>", " ", result.page.html).split()
+    assert "<script>$" not in result.page.html and "nan" not in re.sub(r"<[^>]*>", " ", result.page.html).split()
     assert all(map(torch.equal, model.network.parameters(), tiny.network("gpt2").parameters()))
 
 

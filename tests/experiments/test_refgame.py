@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -29,15 +30,13 @@ def speaker(tmp_path_factory):
 @pytest.fixture(scope="module")
 def whole(speaker, tmp_path_factory):
     """The result, and how many images the encoder was shown."""
-    encoded = []
-
-    def count(module, inputs):
-        if type(module).__name__ == "CLIPVisionEmbeddings":
-            encoded.append(len(inputs[0]))
-
-    with pytest.MonkeyPatch.context() as patch, torch.nn.modules.module.register_module_forward_pre_hook(count):
+    embeddings = transformers.models.clip.modeling_clip.CLIPVisionEmbeddings
+    # A hook would count too, but a model with hooks is not cached.
+    counted = mock.patch.object(embeddings, "forward", autospec=True, side_effect=embeddings.forward)
+    with pytest.MonkeyPatch.context() as patch, counted as forward:
         patch.setenv("PRAGMAPROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        return pp.refgame_study(speaker, out=tmp_path_factory.mktemp("run"), **SMALL), sum(encoded)
+        result = pp.refgame_study(speaker, out=tmp_path_factory.mktemp("run"), **SMALL)
+    return result, sum(len(call.args[1]) for call in forward.call_args_list)
 
 
 @pytest.fixture
@@ -70,7 +69,7 @@ def test_the_page_shows_every_round_and_says_who_listens(whole):
 
 
 def test_an_interrupted_run_that_gains_a_listener_equals_an_unbroken_one(whole, speaker, tmp_path, monkeypatch):
-    def stop(self, seed, advance):
+    def stop(self, advance, seed):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

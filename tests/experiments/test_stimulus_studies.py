@@ -173,6 +173,8 @@ def test_compare_takes_checkpoints_adapters_and_other_models_with_one_in_memory(
     loaded, real = [], specs.load_model
 
     def alone(*arguments, **others):
+        if others.get("device") == "meta":
+            return real(*arguments, **others)
         gc.collect()
         assert not any(network() for network in loaded)
         model = real(*arguments, **others)

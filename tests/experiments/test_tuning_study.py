@@ -78,7 +78,9 @@ def test_the_intervals_across_seeds_are_students(result):
     ):
         half = stats.t.ppf(0.975, 1) * values.std() / np.sqrt(2)
         [ends] = where(result.tables[table], metric="accuracy", **key)[["seed_low", "seed_high"]].to_numpy()
-        assert ends == pytest.approx([values.mean() - half, values.mean() + half])
+        assert ends == pytest.approx(
+            np.clip([values.mean() - half, values.mean() + half], -1 if "versus" in key else 0, 1)
+        )
 
 
 def test_a_run_that_is_stopped_within_an_arm_and_gains_a_seed_equals_an_unbroken_one(

@@ -147,7 +147,7 @@ def test_replies_that_outgrow_the_room_in_the_cache_and_end_apart_equal_those_wr
     model, options = tiny.model(), {"max_new_tokens": 30, "prompt_format": "raw"}
     model.network.generation_config.eos_token_id = list(range(4, 40))
     expected = [pp.generate(model, [text], **options)[0] for text in TEXTS]
-    for module in ("key_cache", "decoding"):
-        monkeypatch.setattr(f"pragmaprobe.models.{module}.SPARE", 2)
+    for module in ("kv_cache", "decoding"):
+        monkeypatch.setattr(f"pragmaprobe.models.generation.{module}.SPARE", 2)
     assert pp.generate(model, TEXTS, **options) == expected
     assert len({reply.tokens for reply in expected}) > 3

@@ -58,6 +58,8 @@ def folder(tmp_path_factory):
     tiny_vision.save(folder / "HuggingFaceTB/SmolVLM-256M-Instruct")
     shutil.copytree(ROOT / "experiments", folder / "experiments")
     planted.sentences().to_excel(folder / "my_sentences.xlsx", index=False)
+    own_names = {"text": "Sentence", "group": "Set", "intent": "Condition"}
+    planted.sentences()[list(own_names)].rename(columns=own_names).to_csv(folder / "items.csv", index=False)
     (folder / "my_photos").mkdir()
     for number, scene in enumerate(tiny_vision.scenes(10)):
         scene.load().save(folder / f"my_photos/{number}.png")

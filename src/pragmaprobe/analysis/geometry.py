@@ -86,13 +86,16 @@ def geometry(states: Layers, projection: Projection, space: Space, resamples: Re
         else:
             pooled = resamples.pooled(layer)
             plain, shared = (products(resamples, pooled, slabs) for slabs in (None, dependent))
+        scale = _scale_ratios(layer, resamples) if space == "standardised" and variance > 0 else 1.0
         between = np.sqrt(_squared(plain, identity[second] - identity[first], variance))
         divisor = between.mean(1) if len(design.factors) > 1 else np.full(len(between), np.nan)
         for factor in design.factors:
             contrasts = design.contrasts(factor)
             distance = np.sqrt(_squared(plain, contrasts, variance)).mean(1)
             cross_validated = _squared(ratio(plain - shared, pairs), contrasts, variance).mean(1)
-            measures[factor.name].append([distance, ratio(distance, divisor), cross_validated])
+            # To first order. The exact quotient damps an outlier's share of the error, and covers too seldom.
+            cross_validated -= cross_validated[0] * (scale - 1)
+            measures[factor.name].append([distance / np.sqrt(scale), ratio(distance, divisor), cross_validated])
         relative = resamples.curve(ratio(between, divisor[:, None]))
         totals.append(variance)
         cell_distances.append(between[0])
@@ -101,6 +104,12 @@ def geometry(states: Layers, projection: Projection, space: Space, resamples: Re
         name: Separation(*map(resamples.curve, np.transpose(found, (1, 2, 0)))) for name, found in measures.items()
     }
     return Geometry(separations, np.array(totals), np.array(cell_distances), np.array(cell_relatives))
+
+
+def _scale_ratios(layer: Layer, resamples: Resamples) -> Float[np.ndarray, "sample"]:
+    """Each resample's variance over the sample's. Standardising rests on it, and a few outliers can set it."""
+    totals = resamples.sums(np.einsum("iw,iw->i", layer, layer)[:, None])[:, 0]
+    return totals / totals[0]
 
 
 def _in_refitted_planes(

@@ -40,7 +40,7 @@ class Filed:
 def read_settings(path: Path) -> list[Filed]:
     """One command, or those under [[command]], which share the file's other options."""
     try:
-        content = tomllib.loads(read_text(path.expanduser(), largest_mb=1))
+        content = tomllib.loads(read_text(path.expanduser(), largest_mb=0.1))
         sources, commands = dict(content.pop("sources", {})), [dict(each) for each in content.pop("command", [{}])]
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise PragmaprobeError(f"Cannot read {path} as TOML settings ({first_line(error)}).") from error
