@@ -224,6 +224,10 @@ class Trial:
         _same(tuned.curve[0].loss, np.log(2))
         with _by_transformers():
             plain = copy.deepcopy(self.network)
+            # Maps that share a weight get an adapter each, which sees only its own part of the gradient.
+            for module in plain.modules() if scope.lora else ():
+                if isinstance(module, torch.nn.Linear):
+                    module.weight = torch.nn.Parameter(module.weight.detach().clone())
             for question in questions:
                 gold, other = (_logprob(plain, question.prompt, option) for option in question.options)
                 margin = gold - other

@@ -9,6 +9,8 @@ from torch.overrides import TorchFunctionMode
 import pragmaprobe as pp
 from pragmaprobe.models.engine import forward
 from pragmaprobe.models.model import Model
+from pragmaprobe.tuning.arms import Scope, count_trainable
+from pragmaprobe.tuning.layers import LayerRange
 from tests import tiny, tiny_types
 from tests.architectures import LONG, OPTIONS, RAW, Outcome, outcomes
 
@@ -22,6 +24,7 @@ SPECIAL = {
     "rwkv": ["capture", "generate"],
     "mamba": ["lora"],
     "phimoe": ["lora"],
+    "zamba2": ["lora"],
 }
 
 
@@ -94,3 +97,11 @@ def test_no_index_into_states_lies_on_the_first_gpu(monkeypatch):
         pp.generate(model, LONG, max_new_tokens=2, **RAW)
         with pytest.raises(AssertionError, match="first GPU"):
             torch.zeros(2)[torch.as_tensor([0], device=model.device)]
+
+
+def test_a_range_is_refused_where_tuning_it_would_change_other_blocks():
+    model = pp.load_model(tiny.network("llama"), tokenizer=tiny.tokenizer())
+    model.blocks[2].mlp.up_proj.weight = model.blocks[0].mlp.up_proj.weight
+    assert count_trainable(model, Scope(LayerRange(2, 2))) and count_trainable(model, Scope(LayerRange(1, 3)))
+    with pytest.raises(pp.PragmaprobeError, match="blocks 2-3 share weights with other blocks"):
+        count_trainable(model, Scope(LayerRange(2, 3)))

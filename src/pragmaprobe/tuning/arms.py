@@ -126,7 +126,14 @@ def _adapted_maps(model: Model, scope: Scope) -> dict[str, torch.nn.Module]:
 def _own_weights(model: Model, scope: Scope) -> list[torch.nn.Parameter]:
     layers = scope.blocks(model)
     if scope.layers:
-        return list(model.blocks[layers.first - 1 : layers.last].parameters())
+        own = list(model.blocks[layers.first - 1 : layers.last].parameters())
+        others = [*model.blocks[: layers.first - 1].parameters(), *model.blocks[layers.last :].parameters()]
+        if set(map(id, own)) & set(map(id, others)):
+            raise PragmaprobeError(
+                f"In {model.name}, blocks {scope.layers_name} share weights with other blocks, which would change too; "
+                "tune all layers, or add --lora RANK."
+            )
+        return own
     # Text gives an image encoder no gradient.
     network, sees = model.network, hasattr(model.network.config, "vision_config")
     return list(
