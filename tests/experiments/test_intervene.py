@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
+from pragmaprobe.data.pairs import pairs_of
 from pragmaprobe.data.tidy import where
 from pragmaprobe.experiments.intervene import InterveneSettings
 from pragmaprobe.reports.intervene_figures import patching_figure
@@ -189,7 +190,7 @@ def test_a_run_gains_methods_and_seeds_and_refuses_other_settings(folder, tmp_pa
 @pytest.mark.parametrize(
     ("change", "flags", "message"),
     [
-        (lambda table: table.drop(columns="group"), [], "'0Q' needs a group"),
+        (lambda table: table.drop(columns="group").assign(utterance=table["id"]), [], "'0Q' needs a group"),
         (lambda table: table.assign(type_b="other"), [], "one of type implied"),
         (lambda table: table[1:], [], "the group 'g0' needs two questions"),
         (lambda table: table.assign(utterance=table["id"]), [], "two wordings of its utterance"),
@@ -224,6 +225,15 @@ def test_bad_input_ends_on_one_line_before_any_work(folder, tmp_path, monkeypatc
     *notices, line = result.stderr.splitlines()
     assert "Traceback" not in result.stderr and len(notices) <= 1
     assert result.exit_code == 1 and message in line and not (tmp_path / "run").exists()
+
+
+def test_questions_that_share_an_utterance_are_a_pair_with_no_group_column():
+    table = mechanism.pairs(8)
+    named, inferred = (
+        [[question.item for question in pair.questions] for pair in pairs_of(pp.load_questions(rows))]
+        for rows in (table, table.drop(columns="group"))
+    )
+    assert inferred == named == [[f"{group}Q", f"{group}Z"] for group in range(8)]
 
 
 def test_a_dry_run_counts_the_pairs_and_writes_nothing(folder, tmp_path):
