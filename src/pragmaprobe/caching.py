@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -93,8 +94,15 @@ def _files(*patterns: str) -> dict[Path, os.stat_result]:
 
 def _code() -> list[str] | None:
     """None if the source changed after the import, as the code that runs is then not the code on disk."""
+    sources, versions = _sources_and_versions()
+    with suppress(FileNotFoundError):
+        if max(path.stat().st_ctime for path in sources) <= _IMPORTED:
+            return versions
+    return None
+
+
+@cache
+def _sources_and_versions() -> tuple[list[Path], list[str]]:
     sources = sorted(path for kind in ("py", "html") for path in Path(__file__).parent.rglob(f"*.{kind}"))
     source = b"".join(map(Path.read_bytes, sources))
-    if max(path.stat().st_ctime for path in sources) > _IMPORTED:
-        return None
-    return [xxhash.xxh3_128_hexdigest(source), *map(version, _LIBRARIES)]
+    return sources, [xxhash.xxh3_128_hexdigest(source), *map(version, _LIBRARIES)]

@@ -67,7 +67,13 @@ def packed(tables: Tables) -> dict[str, Any]:
 
 
 def unpacked(content: Mapping[str, Any]) -> Tables:
-    return {name: pd.DataFrame(table["columns"]).astype(table["dtypes"]) for name, table in content.items()}
+    return {name: _typed(pd.DataFrame(table["columns"]), table["dtypes"]) for name, table in content.items()}
+
+
+def _typed(table: pd.DataFrame, dtypes: Mapping[str, str]) -> pd.DataFrame:
+    """`astype` is slow for each column that it is given, and most have their type already."""
+    other = {name: dtypes[name] for name, dtype in table.dtypes.items() if str(dtype) != dtypes[name]}
+    return table.astype(other) if other else table
 
 
 def without(key: Mapping[str, Any], column: str) -> dict[str, Any]:

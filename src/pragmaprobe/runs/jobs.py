@@ -92,10 +92,12 @@ class Memory:
         return self.loaded[spec]
 
     def keep_only(self, specs: Sequence[ModelSpec]) -> None:
-        if others := [spec for spec in (*self.loaded, *self.shared) if spec and spec not in specs]:
-            for spec in others:
-                self.loaded.pop(spec, None)
-                self.shared.pop(spec, None)
+        others = [spec for spec in (*self.loaded, *self.shared) if spec and spec not in specs]
+        frees_memory = any(spec in self.shared or not spec.was_given_loaded for spec in others)
+        for spec in others:
+            self.loaded.pop(spec, None)
+            self.shared.pop(spec, None)
+        if frees_memory:
             # A trainer holds its model in a reference cycle.
             gc.collect()
             torch.cuda.empty_cache()

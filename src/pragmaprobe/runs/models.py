@@ -48,6 +48,11 @@ class ModelSpec:
     def size(self) -> int:
         return 1
 
+    @property
+    def was_given_loaded(self) -> bool:
+        """The caller then holds it, so a run cannot free it."""
+        return False
+
     def load(self, folder: RunFolder) -> Any:
         raise NotImplementedError
 
@@ -71,6 +76,10 @@ class LocalModel(ModelSpec):
     @property
     def formats(self) -> list[PromptFormat]:
         return list(self.prompters)
+
+    @property
+    def was_given_loaded(self) -> bool:
+        return isinstance(self.source, Model)
 
     @cached_property
     def size(self) -> int:

@@ -149,7 +149,8 @@ def lend_templates(meta_models: Mapping[str, Model]) -> tuple[dict[str, Model], 
         if name == base or borrower.chat_template is None:
             for other in (*later, base):
                 template = meta_models[other].chat_template
-                if template and meta_models[other].tokenizer.get_vocab() == borrower.tokenizer.get_vocab():
+                tokenizer = meta_models[other].tokenizer
+                if template and (other == name or tokenizer.get_vocab() == borrower.tokenizer.get_vocab()):
                     if template != borrower.chat_template:
                         lent[name], lenders[name] = with_template(borrower, template), other
                     break
