@@ -15,7 +15,7 @@ from functools import partial
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.simulations import answers, states
+from benchmarks.simulations import answers, checkpoints, states
 
 LEAST_COVERAGE, MOST_FALSE = 92, 7
 SECOND_LOOK = 5
@@ -27,6 +27,7 @@ STUDIES = {
     states.shift_run: (states.DESIGNS, 5),
     states.probe_run: (states.DESIGNS, 1),
     states.crossover_run: (states.DESIGNS, 1),
+    checkpoints.path_run: (checkpoints.DESIGNS, 1),
 }
 """Each study's designs, and its multiple of --runs: the quick ones get more."""
 

@@ -14,6 +14,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pragmaprobe.errors import PragmaprobeError
 
 T = TypeVar("T")
+BOUND, LARGEST_BOUND = 0.05, 0.5
+"""The smallest effect that matters, as a share of a measure's scale."""
 Resume = Literal["match", "extend", "inherit", "content", "ignore"]
 
 
@@ -91,6 +93,8 @@ class Options(BaseModel):
     """Other defaults for inherited options."""
     resumes: ClassVar[dict[str, Resume]] = {}
     """Other rules on resuming for them."""
+    shares_labels: ClassVar[bool] = False
+    """Whether models with one label are runs of one condition, and a Trainer's folder stands for its checkpoints."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

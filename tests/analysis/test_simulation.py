@@ -6,7 +6,7 @@ from scipy.stats import binom
 from threadpoolctl import threadpool_limits
 
 from benchmarks.simulation import percentages, wrong
-from benchmarks.simulations import answers, states
+from benchmarks.simulations import answers, checkpoints, states
 
 SAMPLES = [
     *((answers.question_run, design, 60) for design in answers.DESIGNS),
@@ -21,6 +21,7 @@ SAMPLES = [
     (states.probe_run, "heavy tails", 15),
     (states.crossover_run, "unequal groups", 12),
     (states.crossover_run, "heavy tails", 15),
+    (checkpoints.path_run, "seeds differ in one way", 10),
 ]
 
 

@@ -5,9 +5,11 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
+from scipy import stats
 
 from pragmaprobe.analysis.intervals import ALPHA, UNDEFINED, Estimate, proportion_interval
 from pragmaprobe.analysis.lnrs import relative_score
+from pragmaprobe.analysis.power import POWER
 
 LEAST_WINS, LEAST_GAP = 0.8, 0.1
 """Fixed before any judge was audited. Without the gap, a judge could pass whose scores hardly move."""
@@ -36,6 +38,13 @@ def audit_outcome(paraphrase: Scores, distractor: Scores) -> Audit:
     if len(ahead) >= FEWEST and (wins.high < LEAST_WINS or gap.high < LEAST_GAP):
         return Audit("failed", wins, gap)
     return Audit("passed" if wins.low >= LEAST_WINS and gap.low >= LEAST_GAP else "inconclusive", wins, gap)
+
+
+def passable(questions: int) -> float:
+    """The true share of wins at which a judge has an 80% chance to clear that bar. NaN if no judge can."""
+    items = np.arange(questions)
+    enough = [wins for wins in range(questions + 1) if proportion_interval(items < wins, items).low >= LEAST_WINS]
+    return round(float(stats.beta.ppf(POWER, enough[0], questions - enough[0] + 1)), 3) if enough else np.nan
 
 
 def _gap(paraphrase: Scores, distractor: Scores) -> Estimate:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from jaxtyping import Float
-from scipy.special import log_softmax
+from jaxtyping import Float, Int
+from scipy.special import log_softmax, softmax
 
 from pragmaprobe.analysis.classifiers import Classifier
 from pragmaprobe.analysis.design import Codes, Design
@@ -32,21 +32,52 @@ Task = tuple[Codes, Sequence[Fold]]
 
 
 @dataclass(frozen=True, eq=False)
+class Predictions:
+    """What the probes made of the rows that were held out from them."""
+
+    labels: Codes
+    folds: Codes
+    """The one that tested each row, or -1 if none did."""
+    levels: Int[np.ndarray, "item layer"]
+    probabilities: Float[np.ndarray, "item layer"]
+    """Of each row's own level. NaN for a probe that gives none."""
+
+    @classmethod
+    def empty(cls, labels: Codes, folds: Sequence[Fold], layers: int) -> "Predictions":
+        tested_in = np.full(len(labels), -1)
+        for number, fold in enumerate(folds):
+            tested_in[fold.test] = number
+        return cls(labels, tested_in, np.zeros((len(labels), layers), np.int8), np.full((len(labels), layers), np.nan))
+
+    @property
+    def hits(self) -> Hits:
+        return np.where(self.folds[:, None] < 0, np.nan, self.levels == self.labels[:, None])
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
     """A probe for each layer and fold."""
 
     probes: list[list[Probe]]
     folds: Sequence[Fold]
     labels: Codes
+    gives_logits: bool
 
     def hits(self, states: Layers, *, recentre: bool = False) -> Hits:
+        return self.predict(states, recentre=recentre).hits
+
+    def predict(self, states: Layers, *, recentre: bool = False) -> Predictions:
         """Test on these or another checkpoint's states. `recentre` first takes out a shift that all rows share."""
-        hits = np.full(states.shape[:2], np.nan)
+        found = Predictions.empty(self.labels, self.folds, states.shape[1])
         for index, (probes, layer) in enumerate(zip(self.probes, layers_of(states), strict=True)):
             for probe, fold in zip(probes, self.folds, strict=True):
                 probe = replace(probe, mean=layer[fold.train].mean(0, dtype=np.float64)) if recentre else probe
-                hits[fold.test, index] = probe.scores(layer[fold.test]).argmax(1) == self.labels[fold.test]
-        return hits
+                scores = probe.scores(layer[fold.test])
+                found.levels[fold.test, index] = scores.argmax(1)
+                if self.gives_logits:
+                    own = np.arange(len(scores)), self.labels[fold.test]
+                    found.probabilities[fold.test, index] = softmax(scores, axis=1)[own]
+        return found
 
     def bits(self, states: Layers) -> Bits:
         """The surprisal of each row's level, from linear probes."""
@@ -69,12 +100,14 @@ class Refitted:
     seed: int
 
     def hits(self, states: Layers) -> Hits:
+        return self.predict(states).hits
+
+    def predict(self, states: Layers) -> Predictions:
         """Where there is nothing to learn, it picks the first level, as our probes do."""
-        hits = np.full(states.shape[:2], np.nan)
+        found = Predictions.empty(self.labels, self.folds, states.shape[1])
         for index, layer, fold in self._turns(states):
-            picked = self._predict(layer, fold) if self._learns(layer, fold) else 0
-            hits[fold.test, index] = picked == self.labels[fold.test]
-        return hits
+            found.levels[fold.test, index] = self._predict(layer, fold) if self._learns(layer, fold) else 0
+        return found
 
     def _turns(self, states: Layers) -> Iterator[tuple[int, Layer, Fold]]:
         for index, layer in enumerate(layers_of(states)):
@@ -113,7 +146,7 @@ def fit_all(kind: Kind, states: Layers, tasks: Sequence[Task], cells: Codes, *, 
     probes = [fit_probes(kind, layer, problems, cells, scale=scale) for layer in layers_of(states)]
     ends = np.cumsum([len(folds) for _, folds in tasks])
     return [
-        Fitted([own[end - len(folds) : end] for own in probes], folds, labels)
+        Fitted([own[end - len(folds) : end] for own in probes], folds, labels, kind == "linear")
         for end, (labels, folds) in zip(ends, tasks, strict=True)
     ]
 

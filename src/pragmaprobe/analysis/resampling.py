@@ -14,7 +14,7 @@ from jaxtyping import Float
 from scipy import sparse, stats
 
 from pragmaprobe.analysis.design import Codes, Design, nested
-from pragmaprobe.analysis.intervals import LEVEL
+from pragmaprobe.analysis.intervals import ALPHA
 from pragmaprobe.analysis.jackknife import calibration, effective_count
 from pragmaprobe.data.mapped import PIECE, pieces
 
@@ -63,13 +63,13 @@ class Curve:
         spread = np.where(self.error > ROUNDING * np.abs(self.value), draws.std(0, ddof=1), 0)
         return np.nan_to_num(ratio(draws - draws.mean(0), spread))
 
-    def reach(self, *, simultaneous: bool = False) -> ByLayer:
+    def reach(self, *, simultaneous: bool = False, alpha: float = ALPHA) -> ByLayer:
         """How many standard errors a 95% interval extends: for each layer alone, or for all of them at once."""
         if not self.freedoms:
             return self.error
-        share = (1 + LEVEL) / 2
+        share = 1 - alpha / 2
         if simultaneous and (varying := self.scores.any(0).sum()):
-            largest = np.quantile(np.abs(self.scores).max(1), LEVEL)
+            largest = np.quantile(np.abs(self.scores).max(1), 1 - alpha)
             # Skewed resamples must not widen the band past Bonferroni's, which holds for any correlation.
             share = np.clip(stats.norm.cdf(largest), share, 1 - (1 - share) / varying)
         # With ten tasks, the error is itself uncertain. These are Satterthwaite's degrees of freedom.

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from pragmaprobe.analysis.effects import FEWEST_SHUFFLES
 from pragmaprobe.analysis.intervals import ALPHA, Estimate, holm
+from pragmaprobe.analysis.power import FOR_POWER, errors_needed, fewest_changes, standard_error
 
 SMALLEST_EFFECT = 1e-3
 """An edit's effect under this is not significant: where nothing else varies, rounding would pass the test."""
@@ -19,14 +20,33 @@ def significant_after_holm(tests: pd.DataFrame, family: Any = None) -> pd.DataFr
     return tests.assign(p_holm=adjusted.transform(holm)).assign(reliable=lambda table: table["p_holm"] < ALPHA)
 
 
+def significant_shares(tests: pd.DataFrame, family: Any = None, prefix: str = "") -> pd.DataFrame:
+    """As `significant_after_holm`, for changes in a share, which also get `detectable`.
+
+    The table has the number of `groups`, and an interval whose columns start with `prefix`.
+    """
+    counts = _family_sizes(tests, "p", family)
+    error = standard_error(tests[f"{prefix}low"], tests[f"{prefix}high"])
+    detectable = np.maximum(errors_needed(counts) * error, fewest_changes(tests["groups"], counts))
+    return significant_after_holm(tests, family).assign(detectable=detectable)
+
+
+def significant_by_interval(tests: pd.DataFrame, family: Any = None, prefix: str = "") -> pd.DataFrame:
+    """For differences with no exact test: an interval must exclude zero when it is widened by Bonferroni's rule."""
+    value, low, high = tests["difference"], tests[f"{prefix}low"], tests[f"{prefix}high"]
+    counts, freedom = _family_sizes(tests, "difference", family), np.maximum(tests["groups"] - 1, 1)
+    wider = stats.t.ppf(1 - ALPHA / (2 * counts), freedom) / stats.t.ppf(1 - ALPHA / 2, freedom)
+    reliable = band_excludes_zero(value - wider * (value - low), value + wider * (high - value))
+    return tests.assign(reliable=reliable, detectable=wider * (high - low) / 2 + FOR_POWER * standard_error(low, high))
+
+
+def _family_sizes(tests: pd.DataFrame, column: str, family: Any) -> pd.Series:
+    return tests.groupby((lambda _: 0) if family is None else family)[column].transform("count").clip(lower=1)
+
+
 def band_excludes_zero(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The rule for a change by layer, whose band covers all the layers at once."""
     return (low > 0) | (high < 0)
-
-
-def holds_across_seeds(contrasts: pd.DataFrame) -> pd.Series:
-    """A method's effect must be significant over the items, and also over the seeds if there are several."""
-    return contrasts["reliable"] & ~((contrasts["seed_low"] <= 0) & (contrasts["seed_high"] >= 0))
 
 
 def significant_in_every_seed(changes: pd.DataFrame, sign: int) -> pd.Series:
@@ -44,11 +64,3 @@ def outdoes_shuffles(tests: pd.DataFrame) -> pd.Series:
     own = (tests["low"] * tests["high"] > 0) & (tests["effect"].abs() > SMALLEST_EFFECT)
     beyond = tests["effect"] * (tests["effect"] - tests["shuffled_mean"]) > 0
     return own & beyond & (tests["p_holm"] <= ALPHA)
-
-
-def with_verdicts(claims: pd.DataFrame, shuffles: int) -> pd.DataFrame:
-    """Name each row's verdict. `shuffles` is the run's number, for stored rows that do not hold their own."""
-    counts = claims.reindex(columns=["shuffles"])["shuffles"].fillna(shuffles).astype(int)
-    reliable = claims["reliable"] & (claims["p_rank"] <= ALPHA)
-    verdicts = np.select([reliable, counts < FEWEST_SHUFFLES], ["effect", "inconclusive"], "no effect shown")
-    return claims.assign(shuffles=counts, reliable=reliable, verdict=verdicts)

@@ -1,7 +1,7 @@
 """Multiple-choice questions, and sets of them."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -122,6 +122,11 @@ class QuestionSet:
     def clusters(self) -> dict[str, str]:
         """By item. They are no part of `content_hash`, so stored answers take theirs from here."""
         return {question.item: question.cluster for question in self.questions}
+
+    @property
+    def groups(self) -> float:
+        """The number of equal groups that would be as precise as these (Kish)."""
+        return len(self) ** 2 / sum(size**2 for size in Counter(self.clusters.values()).values())
 
     def sample(self, limit: int | None, seed: int = 0) -> "QuestionSet":
         """Take at most `limit` questions, in whole groups, drawing from each phenomenon in turn."""

@@ -12,6 +12,11 @@ from pragmaprobe.data.arm_key import ARM
 Tables = dict[str, pd.DataFrame]
 HEADLINE_SPACE = "standardised"
 CHANGES = ("similarity", "directions", "distance_changes", "probe_changes", "conditions", "shift", "dynamics")
+EFFECT, NO_EFFECT, INCONCLUSIVE = "effect", "no effect", "inconclusive"
+TEST_MEASURES = {"test_accuracy": "correct", "test_accuracy_without_context": "correct_without_context"}
+"""The measures of answers on a path through training, each with its column of `answers`."""
+WITHOUT_CONTEXT, FROM_CONTEXT = "accuracy_without_context", "accuracy_from_context"
+"""The accuracy on the options alone, and what the context and the question add to it."""
 FORMAT_ORDER = {"chat": 0, "raw": 1, "bare": 2}
 
 

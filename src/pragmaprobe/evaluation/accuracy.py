@@ -62,12 +62,13 @@ def contrast(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Any]:
     """The first's accuracy minus the second's, on the orders and samples that both have."""
     both = first[[*_TRIAL, "correct"]].merge(second[[*_TRIAL, "correct"]], on=_TRIAL, validate="one_to_one")
     if both.empty:
-        return {"difference": np.nan, "low": np.nan, "high": np.nan, "p": 1.0}
+        return {"difference": np.nan, "low": np.nan, "high": np.nan, "groups": np.nan, "p": 1.0}
     both["gain"] = both["correct_x"] - both["correct_y"]
     items = both.groupby(["item", "cluster"], as_index=False)["gain"].mean()
     change = proportion_difference(items["gain"].to_numpy(), items["cluster"].to_numpy())
     p = sign_flip_p(both["gain"].to_numpy(), both["cluster"].to_numpy())
-    return {"difference": change.value, "low": change.low, "high": change.high, "p": p}
+    groups = items["cluster"].nunique()
+    return {"difference": change.value, "low": change.low, "high": change.high, "groups": groups, "p": p}
 
 
 def reference_levels(questions: QuestionSet, human: Mapping[str, float]) -> dict[str, pd.DataFrame]:

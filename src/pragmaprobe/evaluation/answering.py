@@ -14,7 +14,7 @@ from pragmaprobe.evaluation.choice_parser import parse_choice
 from pragmaprobe.evaluation.multiple_choice import Rule, grade_options
 from pragmaprobe.models.generation.replies import RAW_CUE, Reply
 from pragmaprobe.models.prompts import Branches, Prompter
-from pragmaprobe.models.question_prompts import answer_branches
+from pragmaprobe.models.question_prompts import answer_branches, cue_branches
 from pragmaprobe.models.thoughts import after_thinking
 from pragmaprobe.models.unknown import unknown_token
 
@@ -80,7 +80,7 @@ def scoring_request(
     first = [listing for listing in listings if listing.order == 0]
     branches = [answer_branches(prompter, unlisted_prompt(each, examples), each.options) for each in first]
     if rule == "pmi":
-        branches += [answer_branches(prompter, RAW_CUE.strip(), each.options, cue="") for each in first]
+        branches += [cue_branches(prompter, each.options) for each in first]
     return ScoringRequest(rule, first, branches, unknown)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.intervals import UNDEFINED, Estimate, mean_interval
 from pragmaprobe.analysis.lnrs import Ratio, length_factor, relative_score
+from pragmaprobe.analysis.verdicts import significant_by_interval
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.data.tidy import Tables, arm_order, ci_columns, where
 from pragmaprobe.evaluation.audit import audit_summary, condition_scores
@@ -35,6 +36,10 @@ def with_scores(tables: Tables, length: Length, record: Mapping[str, Any]) -> Ta
         for name, row in _score_rows(answers, tables["verdicts"], tables["audit"], record):
             rows[name].append(row)
         tables |= {name: _in_order(pd.DataFrame(own)) for name, own in rows.items()}
+    if "judged_contrasts" in tables:
+        tables["judged_contrasts"] = significant_by_interval(
+            tables["judged_contrasts"], ["judge", "dataset", "measure"]
+        )
     return tables
 
 
@@ -85,9 +90,10 @@ def _score_rows(
             first = _reference(key, [other for other, _ in subjects])
             if common and subjects[first][0] is not key:
                 versus = {"versus": subjects[first][0]["model"], "versus_format": subjects[first][0]["prompt_format"]}
+                tested = {"groups": items["cluster"].nunique(), "judge_passes": outcome == "passed"}
                 for name, change in _differences(items, means[first], entailment, record["tau"]):
                     ends_of = {"difference": change.value, "low": change.low, "high": change.high}
-                    yield "judged_contrasts", key | shared | versus | {"measure": name} | ends_of
+                    yield "judged_contrasts", key | shared | versus | {"measure": name} | ends_of | tested
 
 
 def _reference(key: Row, keys: list[Row]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pragmaprobe.analysis.verdicts import significant_after_holm
+from pragmaprobe.analysis.verdicts import significant_shares
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.evaluation.accuracy import contrast
 from pragmaprobe.evaluation.theories import CONTROLS, INVENTED_SHORT, MAIN_METHODS, THEORIES
@@ -34,7 +34,7 @@ def method_tables(answers: pd.DataFrame, accuracy: pd.DataFrame) -> Tables:
         patterns += [setting | row for row in _patterns(rows)]
     several = len(accuracy[["model", "prompt_format"]].drop_duplicates()) > 1
     tables = {
-        "contrasts": significant_after_holm(pd.DataFrame(tests), [*SETTING, "family"]) if tests else pd.DataFrame(),
+        "contrasts": significant_shares(pd.DataFrame(tests), [*SETTING, "family"]) if tests else pd.DataFrame(),
         "error_patterns": pd.DataFrame(patterns),
         "length_correlations": pd.DataFrame(_correlations(accuracy, SETTING)),
         "pooled_length_correlations": pd.DataFrame(_correlations(accuracy, ["dataset", "seed"]) if several else []),
@@ -42,11 +42,17 @@ def method_tables(answers: pd.DataFrame, accuracy: pd.DataFrame) -> Tables:
     return {name: table for name, table in tables.items() if len(table)}
 
 
+def baseline_pairs(methods: Sequence[Any]) -> list[tuple[str, str]]:
+    """Each method, with each baseline that it is tested against."""
+    baselines = [name for name in ("simple", "cot") if name in methods]
+    return [pair for pair in product(methods, baselines) if pair[0] not in ("simple", pair[1])]
+
+
 def _contrasts(answers: pd.DataFrame) -> Iterator[Row]:
     """The families are fixed in advance, and each is corrected by itself."""
     of = dict(iter(answers.groupby("method", sort=False)))
     families = {
-        "baselines": [pair for pair in product(of, ("simple", "cot")) if pair[0] not in ("simple", pair[1])],
+        "baselines": baseline_pairs(list(of)),
         "controls": list(product(THEORIES, CONTROLS)),
         "names": list(product((f"{theory}_short" for theory in THEORIES), INVENTED_SHORT)),
     }

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pragmaprobe.analysis.verdicts import significant_after_holm
+from pragmaprobe.analysis.verdicts import significant_shares
 from pragmaprobe.data.tidy import Tables, where
 from pragmaprobe.evaluation.accuracy import contrast
 
@@ -20,7 +20,7 @@ def comparison_tables(answers: pd.DataFrame, accuracy: pd.DataFrame) -> Tables:
     level = accuracy["accuracy"].round(12).groupby([accuracy[key] for key in ("dataset", "method", "seed")])
     tables = {"accuracy": accuracy.assign(rank=level.rank(method="min", ascending=False).astype(int))}
     if tests := list(_contrasts(answers)):
-        tables["contrasts"] = significant_after_holm(pd.DataFrame(tests), ["dataset", "seed"])
+        tables["contrasts"] = significant_shares(pd.DataFrame(tests), ["dataset", "seed"])
     if pairs := list(_agreement(answers, tables["accuracy"])):
         tables["rule_agreement"] = pd.DataFrame(pairs)
     return tables

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pragmaprobe.data.questions import Question, QuestionSet
+from pragmaprobe.data.tidy import WITHOUT_CONTEXT
 from pragmaprobe.evaluation.ties import Pick, pick
 from pragmaprobe.models.prompts import Branches
 
@@ -93,6 +94,8 @@ def metrics(answers: pd.DataFrame) -> list[Metric]:
     if len(paired):
         both = paired.groupby("cluster", as_index=False)["correct"].prod()
         found.append(metric("pair_accuracy", "per_token", both, "correct"))
+    if "correct_without_context" in answers and answers["correct_without_context"].notna().all():
+        found.append(metric(WITHOUT_CONTEXT, "per_token", answers, "correct_without_context"))
     return found
 
 

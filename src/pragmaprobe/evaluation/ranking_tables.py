@@ -12,6 +12,7 @@ from scipy import sparse, stats
 from scipy.sparse.csgraph import connected_components
 
 from pragmaprobe.analysis.raters import Ratings, rated_interval
+from pragmaprobe.analysis.verdicts import significant_by_interval
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.data.tidy import Tables, by, ci_columns
 from pragmaprobe.errors import PragmaprobeError
@@ -34,7 +35,9 @@ def ranking_tables(ranked: pd.DataFrame) -> Tables:
 
     tables = {
         "points": by(ranked, ["system", *ARM, "dataset"], points),
-        "differences": pd.DataFrame(_differences(ranked, answers - 1)),
+        "differences": significant_by_interval(
+            pd.DataFrame(_differences(ranked, answers - 1)), "dataset", "difference_"
+        ),
         "agreement": by(agreement_by_rater(ranked), ["dataset"], _agreement),
     }
     return {name: table for name, table in tables.items() if len(table)}
@@ -113,7 +116,8 @@ def _differences(ranked: pd.DataFrame, most: int) -> Iterator[dict[str, Any]]:
         for versus, system in combinations(rows["system"].unique(), 2):
             gaps = (points[system] - points[versus]).rename("difference").reset_index()
             difference = _mean(_with_question_means(gaps, "difference"), "difference", (-most, most))
-            yield {"dataset": dataset, "system": system, "versus": versus, **difference}
+            groups = int(gaps[["cluster", "rater"]].nunique().min())
+            yield {"dataset": dataset, "system": system, "versus": versus, **difference, "groups": groups}
 
 
 def _agreement(rows: pd.DataFrame) -> dict[str, float]:

@@ -7,38 +7,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.intervals import (
     mean_interval,
     proportion_difference,
     proportion_interval,
     sign_flip_p,
 )
-from pragmaprobe.analysis.verdicts import significant_after_holm
+from pragmaprobe.analysis.tables.activations import ANALYSIS_SEED, Piece
+from pragmaprobe.analysis.tables.dynamics import dynamics
+from pragmaprobe.analysis.tables.model_contrasts import model_contrasts
+from pragmaprobe.analysis.tables.steps import Checkpoint
+from pragmaprobe.analysis.verdicts import significant_shares
 from pragmaprobe.data.arm_key import ARM
-from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, arm_order, gathered, unpacked, where, without
-from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.data.tidy import Tables, arm_names, arm_order, gathered, stacked, unpacked, where, without
+from pragmaprobe.evaluation.search_table import search_table
 
 Part = dict[str, Any]
 _SEEDED = [*ARM, "seed"]
 _SUMMARISED = ("accuracy", "pair_accuracy", "rs", "lnrs", "entailment")
 
 
-def best_rate(trials: Sequence[Part]) -> float:
-    """By dev accuracy; a tie goes to the wider mean margin."""
-    if not (finished := [trial for trial in trials if trial["answers"]]):
-        raise PragmaprobeError("Training diverged at every rate; give lower ones in --search-rate, with a new --out.")
-    best = max(finished, key=lambda trial: [np.mean(trial["answers"][name]) for name in ("correct", "margin")])
-    return float(best["key"]["learning_rate"])
-
-
-def tuning_tables(parts: Sequence[Part], tables: Tables) -> Tables:
+def tuning_tables(parts: Sequence[Part], tables: Tables, design: Design) -> Tables:
     def of(stage: str) -> list[Part]:
         return sorted((part for part in parts if part["key"].get("stage") == stage), key=_order)
 
-    found = {"summary": _summary(tables["depth"]), "dynamics": _dynamics(_gathered(of("dynamics")), tables)}
+    found = {"summary": _summary(tables["depth"])} | stacked(_paths(parts, design, tables["arms"]))
     if trials := of("search"):
-        found["search"] = _search(trials)
-        _require_chosen_rates(found["search"], tables["arms"])
+        found["search"] = search_table(trials, tables["arms"], ARM)
     if tested := _gathered(of("retention")):
         answers = tested["retention_answers"].astype({"seed": "Int64"})
         found |= {"retention_answers": answers, "retention": _retention(answers)}
@@ -69,56 +65,26 @@ def _summary(depth: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _search(trials: Sequence[Part]) -> pd.DataFrame:
-    rows = []
-    for trial in trials:
-        rivals = [other for other in trials if all(other["key"][name] == trial["key"][name] for name in ARM)]
-        rates, rate, answers = (
-            [each["key"]["learning_rate"] for each in rivals],
-            trial["key"]["learning_rate"],
-            trial["answers"],
-        )
-        row = (
-            without(trial["key"], "stage")
-            | {name: trial[name] for name in ("steps", "inside_warmup")}
-            | {"diverged": not answers}
-        )
-        if answers:
-            level = asdict(proportion_interval(np.array(answers["correct"]), np.array(answers["cluster"])))
-            row |= {"n": len(answers["correct"]), "accuracy": level.pop("value"), **level}
-            row["margin"] = np.mean(answers["margin"])
-        chosen = bool(answers) and rate == best_rate(rivals)
-        rows.append(row | {"chosen": chosen, "at_an_end": chosen and rate in (min(rates), max(rates))})
-    return pd.DataFrame(rows)
+def _paths(parts: Sequence[Part], design: Design, arms: pd.DataFrame) -> Iterator[Piece]:
+    """Each arm is a condition, and each of its seeds a run. The last step is the finished arm."""
+    finished = [part for part in parts if "answers" in part and "stage" not in part["key"]]
+    during = sorted((part for part in parts if part["key"].get("stage") == "dynamics"), key=_order)
+    for base in sorted((part for part in finished if "arm" not in part), key=_order):
+        view = {name: base["key"][name] for name in ("model", "prompt_format")}
+        own, checkpoints = where(arms, **view), []
+        for key, name in zip(own[_SEEDED].to_dict("records"), arm_names(own, own, "objective"), strict=True):
+            for part in (part for part in (*during, *finished) if key.items() <= part["key"].items()):
+                step = part["key"].get("step") or part["arm"]["steps"]
+                checkpoints.append(Checkpoint(name, key["seed"], step, {**key}, _tables_of(part)))
+        if checkpoints:
+            yield "dynamics", dynamics(_tables_of(base), checkpoints)
+            if len(found := model_contrasts("base", _tables_of(base), checkpoints, design, ANALYSIS_SEED)):
+                yield "model_contrasts", pd.DataFrame({**view, **found.rename(columns={"condition": "arm"})})
 
 
-def _require_chosen_rates(search: pd.DataFrame, arms: pd.DataFrame) -> None:
-    """Runs that were made apart each search, and on a GPU rounding can give them different winners."""
-    both = arms.merge(search.loc[search["chosen"], [*ARM, "learning_rate"]], on=ARM, suffixes=("", "_chosen"))
-    for row in both[both["learning_rate"] != both["learning_rate_chosen"]].itertuples():
-        raise PragmaprobeError(
-            f"Seed {row.seed} of {row.objective} was tuned at a rate of {row.learning_rate:g}, and the search that the "
-            f"run holds chose {row.learning_rate_chosen:g}. Give all seeds one --learning-rate, in a new --out."
-        )
-
-
-def _dynamics(during: Tables, tables: Tables) -> pd.DataFrame:
-    """Step 0 is the base, and the last step the finished arm."""
-    steps = tables["arms"][[*_SEEDED, "steps"]].rename(columns={"steps": "step"})
-    finished = pd.concat(_readings(tables)).merge(steps, on=_SEEDED)
-    start = finished.assign(step=0, value=finished["base_value"], change=0.0, low=np.nan, high=np.nan)
-    rows = pd.concat([start, *_readings(during), finished]).merge(steps[_SEEDED].reset_index(), on=_SEEDED)
-    rows = rows.sort_values(["index", "step"], kind="stable", ignore_index=True)
-    return rows[[*_SEEDED, "step", "measure", "layer", "factor", "value", "change", "low", "high"]]
-
-
-def _readings(tables: Tables) -> Iterator[pd.DataFrame]:
-    if "distance_changes" in tables:
-        rows = where(tables["distance_changes"], space=HEADLINE_SPACE)
-        yield rows[rows["measure"] != "cross_validated"]
-    if "probe_changes" in tables:
-        rows = tables["probe_changes"]
-        yield rows.assign(measure="accuracy", value=rows["accuracy"], base_value=rows["base_accuracy"])
+def _tables_of(part: Part) -> Tables:
+    answers = [pd.DataFrame(rows).assign(dataset=dataset) for dataset, rows in part.get("answers", {}).items()]
+    return unpacked(part["tables"]) | ({"answers": pd.concat(answers)} if answers else {})
 
 
 def _retention(answers: pd.DataFrame) -> pd.DataFrame:
@@ -137,4 +103,4 @@ def _retention(answers: pd.DataFrame) -> pd.DataFrame:
         rows.append(row)
     table = pd.DataFrame(rows).astype({"seed": "Int64"})
     table = table.reindex(columns=table.columns.union(["difference", "difference_low", "difference_high", "p"], False))
-    return significant_after_holm(table)
+    return significant_shares(table.assign(groups=table["n"]), prefix="difference_").drop(columns="groups")

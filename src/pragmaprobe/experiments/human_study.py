@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from pragmaprobe.experiments import command
+from pragmaprobe.experiments.options import VerdictOptions
 from pragmaprobe.options import Name, Repeatable, RunOptions, option
 from pragmaprobe.runs.commands import run_alone
 
 
-class HumanStudySettings(RunOptions):
+class HumanStudySettings(VerdictOptions, RunOptions):
     """Export blinded ranking sheets, or import the filled ones and compare people's ranks with the scores."""
 
     resumes: ClassVar = {"seed": "content", "limit": "content"}

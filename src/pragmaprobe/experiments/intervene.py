@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import model_validator
 
 from pragmaprobe.experiments import command
-from pragmaprobe.experiments.options import StimulusOptions, TestOptions
+from pragmaprobe.experiments.options import StimulusOptions, TestOptions, VerdictOptions
 from pragmaprobe.interventions.effects.options import EditOptions
 from pragmaprobe.options import Name, Repeatable, Settings, option
 from pragmaprobe.runs.commands import run_alone
@@ -15,7 +15,7 @@ DEFAULT_LIMIT = 96
 """Keeps the run with no options short. Data that is named is used whole."""
 
 
-class InterveneSettings(EditOptions, TestOptions, StimulusOptions, Settings):
+class InterveneSettings(EditOptions, TestOptions, StimulusOptions, VerdictOptions, Settings):
     """Steer, erase, patch and graft, to test whether a model uses the intent that a probe reads."""
 
     resumes: ClassVar = {"factor": "match"}

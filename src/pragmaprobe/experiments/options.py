@@ -4,13 +4,33 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from pragmaprobe.options import KeyValues, LoadingOptions, Name, Options, Repeatable, Settings, option
+from pragmaprobe.options import (
+    BOUND,
+    LARGEST_BOUND,
+    KeyValues,
+    LoadingOptions,
+    Name,
+    Options,
+    Repeatable,
+    Settings,
+    option,
+)
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
 
 SMALL_PAIR = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 _KEY_VARIABLE = "The environment variable with this server's key. Default: none but for OpenAI."
 _REQUEST_OPTION = "A further field of each request to this server, like repetition_penalty=1.2."
 _FORMAT_1_MAX_LENGTH = 512
+
+
+class VerdictOptions(Options):
+    bound: float = option(
+        BOUND,
+        "The smallest effect that matters, as a share of the scale: 0.05 is 5 points of accuracy.",
+        resume="ignore",
+        gt=0,
+        le=LARGEST_BOUND,
+    )
 
 
 class StimulusOptions(Options):
@@ -25,7 +45,7 @@ class StimulusOptions(Options):
     )
 
 
-class StimulusSettings(StimulusOptions, Settings):
+class StimulusSettings(StimulusOptions, VerdictOptions, Settings):
     prompt_format: Repeatable[Literal["chat", "raw", "bare"]] = option(  # type: ignore[assignment]
         [], "Default: chat, or raw if there is no template; in crossover, all.", resume="extend"
     )
@@ -59,7 +79,7 @@ class OrderOptions(Options):
     )
 
 
-class AnswerSettings(TestOptions, ReplyOptions, ConnectionOptions, Settings):
+class AnswerSettings(TestOptions, ReplyOptions, ConnectionOptions, VerdictOptions, Settings):
     base_url: str | None = option(
         None, "The OpenAI-compatible endpoint that serves --model.", resume="content", metavar="URL"
     )
@@ -158,7 +178,25 @@ class TrainingSettings(Recipe, Resources, Settings):
         return ()
 
 
-class SweepSettings(TestOptions, ReplyOptions, KeepOptions, StimulusOptions, TrainingSettings, ScoreSettings):
+class SearchSettings(TrainingSettings):
+    search_rate: Repeatable[Annotated[float, Field(gt=0)]] = option(
+        [], "A rate to try on dev data. Default: 0.1, 0.3, 1 and 3 times the model's default rate.", resume="content"
+    )
+    search_limit: int | None = option(None, "Training items in the search. Default: all.", ge=1)
+
+    @property
+    def given_rates(self) -> list[float]:
+        """A learning rate that is given, or that a named recipe has, ends the search. `search_rate` overrides it."""
+        return sorted(self.search_rate) or super().given_rates
+
+    @property
+    def rate_factors(self) -> tuple[float, ...]:
+        return 0.1, 0.3, 1, 3
+
+
+class SweepSettings(
+    TestOptions, ReplyOptions, KeepOptions, StimulusOptions, VerdictOptions, TrainingSettings, ScoreSettings
+):
     resumes: ClassVar = {"test": "content", "max_new_tokens": "content"}
 
     free_answers: bool = option(

@@ -4,16 +4,16 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from pragmaprobe.experiments import command
-from pragmaprobe.experiments.options import KeepOptions, ReplyOptions, TrainingSettings
+from pragmaprobe.experiments.options import KeepOptions, ReplyOptions, SearchSettings, VerdictOptions
 from pragmaprobe.options import Name, Repeatable, option
 from pragmaprobe.runs.commands import run_alone
 
 
-class RefgameSettings(ReplyOptions, KeepOptions, TrainingSettings):
+class RefgameSettings(ReplyOptions, KeepOptions, VerdictOptions, SearchSettings):
     """Play the image referential game with a speaker before and after SFT and DPO."""
 
     highest_default_rate: ClassVar[float] = 1e-4
-    """The rate at which the default game, with its adapters of high rank, was measured."""
+    """The game's adapters have a high rank, and need lower rates than others."""
     recipes: ClassVar = {"paper": {"learning_rate": 1e-7, "batch_size": 16, "warmup": 0.03, "schedule": "cosine"}}
     defaults: ClassVar = {
         "model": ["HuggingFaceTB/SmolVLM-256M-Instruct"],
@@ -51,6 +51,12 @@ class RefgameSettings(ReplyOptions, KeepOptions, TrainingSettings):
         resume="extend",
         names="listeners",
         metavar="NAME",
+    )
+    pairs: Literal["matched", "paper"] = option(
+        "matched",
+        "The best caption meets a worse one so that length gives nothing away, or a random one as in the paper.",
+        resume="inherit",
+        before="paper",
     )
     pool: int | None = option(None, "A target and its distractors. Default: 12.", ge=2)
     instruction: str = option(

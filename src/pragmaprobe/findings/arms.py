@@ -5,10 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, arm_names, rows_of
+from pragmaprobe.data.tidy import Tables, arm_names, rows_of, where
 from pragmaprobe.evaluation.ties import tie_sentences
+from pragmaprobe.findings.context import gain_sentences, pair_sentence
 from pragmaprobe.findings.judged import judged_finding
 from pragmaprobe.findings.training import rising_loss, too_long
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import labelled
 from pragmaprobe.sentences import listed
 
@@ -16,19 +18,17 @@ SAME, RIGHT = 0.9, 0.8
 FEWEST_QUESTIONS = 20
 
 
-def context_sentences(tables: Tables) -> Iterator[str]:
-    tests = rows_of(tables, "pair_tests")
-    if tests.empty:
-        return
-    tests = labelled(tests).assign(arm=arm_names(tests, tables["arms"], "objective"))
-    for (series, dataset), own in tests.groupby(["series", "dataset"], sort=False):
-        place = f"{dataset} ({series})" if tests["series"].nunique() > 1 else dataset
-        users = own[own["reliable"] & (own["both_right"] > own["both_wrong"])]
-        counts = [f"{row.arm} ({row.both_right:.3g} against {row.both_wrong:.3g})" for row in users.itertuples()]
-        who = "no model is shown to use the context, as none gets"
-        if counts:
-            who = f"the answers follow the context in {listed(counts)}, with"
-        yield f"On {place}, {who} reliably more pairs both right than both wrong."
+def context_sentences(tables: Tables, varied: str) -> Iterator[str]:
+    def by_place(table: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, str]]:
+        table = labelled(table)
+        for (model, dataset), own in table.groupby(["series", "dataset"], sort=False):
+            place = f"{dataset} ({model})" if table["series"].nunique() > 1 else str(dataset)
+            yield own.assign(series=arm_names(own, tables["arms"], varied)), place
+
+    for own, place in by_place(where(tables["contrasts"], versus="base")):
+        yield from gain_sentences(own, place)
+    if len(pairs := rows_of(tables, "pair_tests")):
+        yield from (pair_sentence(own, place) for own, place in by_place(pairs))
 
 
 def answer_bias(answers: pd.DataFrame, arms: pd.DataFrame) -> Iterator[str]:
@@ -53,14 +53,21 @@ def answer_bias(answers: pd.DataFrame, arms: pd.DataFrame) -> Iterator[str]:
             )
 
 
-def in_full(finding: str, tables: Tables, record: Mapping[str, Any]) -> str:
+def in_full(finding: str, tables: Tables, record: Mapping[str, Any], varied: str) -> str:
     """Add what the judges found. What undoes a result goes before it."""
     if "verdicts" in tables:
         judged = judged_finding(tables)
         finding = f"{finding} {judged}" if tables["audit"]["passes"].all() else f"{judged} {finding}"
-    answers = tables["answers"]
+    answers, tests = tables["answers"], where(tables["contrasts"], versus="base", metric="accuracy")
+    nulls = verdict_sentences(tests, "tests of accuracy against the base")
     finding = " ".join(
-        [finding, *context_sentences(tables), *answer_bias(answers, tables["arms"]), *tie_sentences(answers)]
+        [
+            finding,
+            *nulls,
+            *context_sentences(tables, varied),
+            *answer_bias(answers, tables["arms"]),
+            *tie_sentences(answers),
+        ]
     )
     if twice := record.get("tuned_twice"):
         finding += f" Tuned again with other losses, so that their rows mix two models: {'; '.join(twice)}."

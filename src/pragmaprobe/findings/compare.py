@@ -1,37 +1,77 @@
 """Say how far each model lies from the base, and what changed for each factor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, headlines, rows_of, short_names, where
-from pragmaprobe.sentences import at_layers
+from pragmaprobe.data.tidy import EFFECT, HEADLINE_SPACE, NO_EFFECT, Tables, headlines, rows_of, short_names, where
+from pragmaprobe.findings.context import gain_sentences, pair_sentence, points
+from pragmaprobe.findings.paths import difference_sentences
+from pragmaprobe.findings.verdicts import detectable_clause, sizes, verdict_sentences
+from pragmaprobe.reports.checkpoint_views import in_formats, series_names
+from pragmaprobe.sentences import at_layers, listed
 
 MOST_TO_SPELL_OUT = 3
 
 
-def compare_sentences(tables: Tables, base: str, factors: Sequence[str]) -> Iterator[str]:
-    similarity = headlines(tables["similarity"])
-    names = short_names([base, *similarity["model"]])
-    if len(names) - 1 > MOST_TO_SPELL_OUT and similarity["cka"].notna().any():
-        farthest = similarity.loc[similarity["cka"].idxmin(), "model"]
-        similarity = where(similarity, model=farthest)
-        yield f"Of {len(names) - 1} checkpoints, the least like the base by CKA is {names[farthest]}."
-    for (model, prompt_format), rows in similarity.groupby(["model", "prompt_format"], sort=False):
-        opening = f"Against {names[base]} ({prompt_format}), {names[model]} has"
+def compare_sentences(
+    tables: Tables, base: str, conditions: Mapping[str, str], factors: Sequence[str]
+) -> Iterator[str]:
+    """Each model is described in its headline format."""
+    label, shown = series_names(base, conditions)[base], headlines(tables["similarity"])
+    for prompt_format, own in in_formats(tables, base, conditions).items():
+        if len(models := where(shown, prompt_format=prompt_format)["model"].unique()):
+            if len(contrasts := rows_of(own, "model_contrasts")):
+                yield from difference_sentences(contrasts[contrasts["rival"] != label])
+            yield from _answers(own)
+            similarity = own["similarity"][own["similarity"]["model"].isin(models)]
+            yield from _states(own, similarity, f"Against {label} ({prompt_format})", factors)
+
+
+def _answers(tables: Tables) -> Iterator[str]:
+    for dataset, rows in tables["contrasts"].groupby("dataset", sort=False) if "contrasts" in tables else ():
+        tests = where(rows, metric="accuracy")
+        if len(tests) <= MOST_TO_SPELL_OUT:
+            changes = [
+                f"{points(row)} in {row['series']}{' (significant)' if row['verdict'] == EFFECT else ''}"
+                for _, row in tests.iterrows()
+            ]
+            yield f"On {dataset}, accuracy changed from the base's by {listed(changes)}."
+        yield from verdict_sentences(tests, f"changes in accuracy on {dataset}")
+        yield from gain_sentences(rows, str(dataset))
+        if len(pairs := rows_of(tables, "pair_tests", dataset=dataset)):
+            yield pair_sentence(pairs, str(dataset))
+
+
+def _states(tables: Tables, similarity: pd.DataFrame, opening: str, factors: Sequence[str]) -> Iterator[str]:
+    names = short_names(similarity["model"])
+    similarity = similarity.assign(
+        name=[
+            (names[row.model] if row.model != row.series and "*" in row.series else row.series)
+            + (f" ({row.folder})" if row.folder else "")
+            for row in similarity.itertuples()
+        ]
+    )
+    count = len(similarity.groupby(["model", "run"]))
+    if count > MOST_TO_SPELL_OUT and similarity["cka"].notna().any():
+        farthest = similarity.loc[similarity["cka"].idxmin()]
+        similarity = where(similarity, model=farthest["model"], run=farthest["run"])
+        what = "runs at their last steps" if similarity["step"].notna().any() else "checkpoints"
+        yield f"Of {count} {what}, the least like the base by CKA is {farthest['name']}."
+    for (model, run, name), rows in similarity.groupby(["model", "run", "name"], sort=False):
         if rows["shift"].max() == 0:
-            yield f"{opening} the same states at every layer."
+            yield f"{opening}, {name} has the same states at every layer."
             continue
-        floors = rows_of(tables, "noise_floor", prompt_format=prompt_format)
-        yield f"{opening} {', and '.join(_extremes(rows, floors)) or 'no defined CKA or shift'}."
-        own = {"model": model, "prompt_format": prompt_format}
+        extremes = _extremes(rows, rows_of(tables, "noise_floor"))
+        yield f"{opening}, {name} has {', and '.join(extremes) or 'no defined CKA or shift'}."
+        own = {"model": model, "run": run}
         lead = " - ".join(factors[1::-1])
         measure = "relative" if len(factors) > 1 else "cross_validated"
         if len(found := rows_of(tables, "distance_changes", space=HEADLINE_SPACE, measure=measure, factor=lead, **own)):
-            yield f"The {measure.replace('_', '-')} distance of {lead} ({HEADLINE_SPACE}) {_moves(found)}."
+            yield f"The {measure.replace('_', '-')} distance of {lead} ({HEADLINE_SPACE}) {_moves(found, False)}."
         for factor in reversed(factors):
             if len(found := rows_of(tables, "probe_changes", factor=factor, **own)):
-                yield f"The probe for {factor} on unseen {found['split'].iloc[0]}s {_moves(found)}."
+                yield f"The probe for {factor} on unseen {found['split'].iloc[0]}s {_moves(found, True)}."
 
 
 def _extremes(similarity: pd.DataFrame, floors: pd.DataFrame) -> Iterator[str]:
@@ -44,10 +84,15 @@ def _extremes(similarity: pd.DataFrame, floors: pd.DataFrame) -> Iterator[str]:
         yield f"a shift of {largest['shift']:.2g} at its largest (layer {largest['layer']}{floor})"
 
 
-def _moves(changes: pd.DataFrame) -> str:
+def _moves(changes: pd.DataFrame, in_points: bool) -> str:
     """Say where the rows' band lies above zero, and where below."""
     if changes["band_low"].isna().all():
         return "could not be tested"
     reliable = {"rose": changes["band_low"] > 0, "fell": changes["band_high"] < 0}
     found = [f"{verb} {at_layers(changes.loc[rows, 'layer'])}" for verb, rows in reliable.items() if rows.any()]
-    return f"reliably {', and '.join(found)}" if found else "changed reliably at no layer"
+    if found:
+        return f"reliably {', and '.join(found)}"
+    unclear = changes.loc[changes["verdict"] != NO_EFFECT, "detectable"].dropna()
+    if unclear.empty:
+        return f"changed at no layer by more than {sizes(changes['bound'], in_points)}"
+    return f"changed reliably at no layer, which is inconclusive{detectable_clause(unclear, in_points)}"

@@ -6,7 +6,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.intervals import LEVEL
 from pragmaprobe.analysis.tables.controls import crossing_place, view_of
-from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, headlines, short_names, where
+from pragmaprobe.data.tidy import HEADLINE_SPACE, NO_EFFECT, Tables, headlines, short_names, where
 from pragmaprobe.reports.views import first_seed, interval, last_layer
 from pragmaprobe.sentences import at_layers, listed
 
@@ -44,7 +44,7 @@ def _verdict(tables: Tables, headline: pd.Series, name: str, factors: Sequence[s
         elsewhere += f", {at_layers(layers)}"
     if not headline["claimed"]:
         leaders = _leaders(where(tables["leads"], **view_of(headline)), factors)
-        none = f"No crossover can be claimed for {name} {view}: {leaders}."
+        none = f"No crossover can be claimed for {name} {view}: {leaders}.{_without_one(headline)}"
         return f"{none} {elsewhere}." if len(layers) else none
     own, clauses = where(tables["controls"], model=headline["model"]), [elsewhere]
     others = own[own["kind"] != "view"]
@@ -59,6 +59,15 @@ def _verdict(tables: Tables, headline: pd.Series, name: str, factors: Sequence[s
     ):
         clauses += [words.format(listed(others.loc[rows, "control"].tolist()))] if rows.any() else []
     return f"In {name} {view}, {factors[1]} overtakes {factors[0]} {crossing_place(headline)}. {'; '.join(clauses)}."
+
+
+def _without_one(headline: pd.Series) -> str:
+    if headline["verdict"] == NO_EFFECT:
+        return f" There is none in which each factor leads by {headline['bound']:.0%} of the variance."
+    if pd.isna(headline["detectable"]):
+        return ""
+    percent = round(100 * headline["detectable"], 1)
+    return f" That is inconclusive; the run could detect a lead of about {percent:g}% of the variance."
 
 
 def _leaders(band: pd.DataFrame, factors: Sequence[str]) -> str:

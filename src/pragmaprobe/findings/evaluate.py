@@ -6,6 +6,7 @@ from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.evaluation.refusals import refusal_sentences
 from pragmaprobe.evaluation.ties import counted, tie_sentences
 from pragmaprobe.findings.cut_off import cut_off_sentences
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval, labelled, lowest_seed
 from pragmaprobe.sentences import listed
 
@@ -29,6 +30,7 @@ def evaluate_finding(all_tables: Tables) -> str:
             sentences.append(f"In {reversals} of {len(pairs)} pairs of rules, two models swap places.")
         if len(tests := rows_of(tables, "contrasts", dataset=dataset)):
             sentences.append(f"Reliable differences between models: {tests['reliable'].sum()} of {len(tests)}.")
+            sentences += verdict_sentences(tests, "tests")
     lost = [
         f"In {count} of the {scored} scored answers of {model}, the question holds characters that its tokenizer lacks."
         for model, count, scored in counted(all_tables["answers"], "unknown")

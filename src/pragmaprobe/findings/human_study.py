@@ -1,6 +1,7 @@
 """Say how far the raters have come, and what their ranks show."""
 
 from pragmaprobe.data.tidy import Tables, ci_columns, rows_of
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.human_page import estimate, system_names
 from pragmaprobe.sentences import listed
 
@@ -26,6 +27,9 @@ def human_finding(tables: Tables, lost: list[str]) -> str:
         sentences.append(f"Mean points{where}, of {len(rows)}: {listed(scores)}.")
         if rows["points_low"].isna().all():
             sentences.append("There are too few raters or questions for intervals.")
+        else:
+            differences = rows_of(tables, "differences", dataset=dataset)
+            sentences += verdict_sentences(differences, "differences in mean points", in_points=False)
         for _, row in rows_of(tables, "agreement", dataset=dataset).iterrows():
             sentences.append(f"Two raters' ranks correlate at {estimate(row[ci_columns('spearman')], '+.2f')}.")
     return " ".join(sentences)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from pragmaprobe.analysis.effects import FEWEST_SHUFFLES
 from pragmaprobe.data.tidy import Tables, rows_of, where
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.intervene_page import conditions
 from pragmaprobe.reports.views import interval
 from pragmaprobe.sentences import at_layers, listed
@@ -51,6 +52,9 @@ def _sentences(name: str, tables: Tables, levels: Sequence[str]) -> list[str]:
         sentences.append(
             f"For {whose}, in {claims['pairs'].max()} pairs, against shuffled labels: {'; '.join(clauses)}."
         )
+        for method, (edit, *_) in _EDITS.items():
+            if len(own := where(claims, method=method)) and not own["reliable"].any():
+                sentences += verdict_sentences(own, f"tests of {edit}", in_points=method == "patch")
         if len(matched := claims[claims["reliable"] & ~claims["beats_form"]]):
             places = [f"{method} {_at(own)}" for method, own in matched.groupby("method", sort=False)["layers"]]
             sentences.append(f"It did not reliably outdo the form direction under {'; '.join(places)}.")

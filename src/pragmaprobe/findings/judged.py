@@ -4,10 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, short_names
+from pragmaprobe.data.tidy import Tables, rows_of, short_names
 from pragmaprobe.evaluation.audit import MOST
 from pragmaprobe.evaluation.refusals import refusal_sentences
 from pragmaprobe.findings.cut_off import cut_off_sentences
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.judged_exhibits import MEASURES, shown_rows
 from pragmaprobe.reports.views import interval
 from pragmaprobe.sentences import listed
@@ -31,10 +32,21 @@ def judged_finding(tables: Tables) -> str:
                 continue
             what = "LNRS" if measure == "lnrs" else "the chance that an answer entails the gold, which is not LNRS,"
             sentences.append(f"{where}, {what} is {_levels(rows, measure)}.")
+            sentences += _differences(
+                rows_of(tables, "judged_contrasts", judge=judge, dataset=dataset, measure=measure)
+            )
             if left_out := rows["left_out"].iloc[0]:
                 sentences.append(f"Questions left out, as not scored for all models: {left_out}.")
     sentences += cut_off_sentences(tables["free_answers"], tables["free_answers"]["answer"] == "")
     return " ".join([*sentences, *refusal_sentences(tables)])
+
+
+def _differences(tests: pd.DataFrame) -> list[str]:
+    """A judge that has not passed its audit gives no verdict, as the finding says first."""
+    if tests.empty or not tests["judge_passes"].all():
+        return []
+    found = verdict_sentences(tests, "differences between models", in_points=False)
+    return found or ["Every difference that was tested is significant."]
 
 
 def _levels(rows: pd.DataFrame, measure: str) -> str:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import arm_names
+from pragmaprobe.data.tidy import EFFECT, arm_names
 from pragmaprobe.sentences import listed
 
 MOST_TO_SPELL_OUT = 9
@@ -11,7 +11,7 @@ MOST_TO_SPELL_OUT = 9
 def depth_finding(contrasts: pd.DataFrame) -> str:
     """The sentence rests on the corrected tests against the base, and on nothing else."""
     tests = contrasts[contrasts["versus"] == "base"]
-    tests = tests.assign(layers=arm_names(tests, tests))
+    tests = tests.assign(layers=arm_names(tests, tests), reliable=tests["verdict"] == EFFECT)
     method = listed(tests["objective"].str.upper().unique()) + (" with LoRA" if tests["lora"].all() else "")
     tuning = f"tuning by {method}" if tests["objective"].nunique() > 1 else method
     accuracy, pairs = (tests[tests["metric"] == metric] for metric in ("accuracy", "pair_accuracy"))

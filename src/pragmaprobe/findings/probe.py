@@ -9,6 +9,7 @@ from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.splits import strictest
 from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS
 from pragmaprobe.data.tidy import Tables, headlines, rows_of, short_names, where
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval
 from pragmaprobe.sentences import at_layers, listed
 
@@ -40,14 +41,17 @@ def _one_factor(tables: Tables, rows: pd.DataFrame, name: str) -> Iterator[str]:
     probe = "a linear probe" if key["probe"] == "linear" else f"the probe {key['probe']}"
     yield f"In {name}, {probe} reads {task} {found}; at the last layer {score}."
     clauses, curves = [], {"the probe": rows}
+    nulls = [] if rows["above_chance"].any() else verdict_sentences(rows, "layers against chance")
     for baseline, label in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
         if len(lead := rows_of(tables, "advantages", baseline=baseline, **key).dropna()):
             rival = curves[label] = where(tables["baseline_probes"], baseline=baseline, **key)
             place = " at its last layer" if baseline == UNTRAINED else ""
             ahead = at_layers(lead.loc[lead["band_low"] > 0, "layer"])
+            nulls += verdict_sentences(lead, f"layers against {label}") if not (lead["band_low"] > 0).any() else []
             clauses.append(f"{label} ({rival['accuracy'].iloc[-1]:.0%}{place}) {ahead}")
     if clauses:
         yield f"It reliably beats {', and '.join(clauses)}."
+    yield from nulls
     if below := [label for label, own in curves.items() if (own["band_high"] < own["chance"]).any()]:
         yield (
             f"Accuracy is reliably below chance for {listed(below)}, so these scores cannot be trusted: rows that "

@@ -6,6 +6,7 @@ from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.evaluation.refusals import refusal_sentences
 from pragmaprobe.evaluation.theories import CONTROLS, INVENTED_SHORT, THEORIES
 from pragmaprobe.findings.cut_off import cut_off_sentences
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import labelled, lowest_seed
 from pragmaprobe.sentences import listed
 
@@ -21,7 +22,9 @@ def prompting_finding(all_tables: Tables) -> str:
         scores = [f"{row.accuracy:.0%} with {row.method}" for row in (main if len(main) else rows).itertuples()]
         sentences.append(f"On {dataset}, where chance is {chance:.0%}, {series} scores {listed(scores)}.")
         if len(tests := rows_of(tables, "contrasts", **setting)):
-            sentences += _against_baselines(where(tests, family="baselines")) + _against_controls(tests)
+            sentences += _against_baselines(where(tests, family="baselines"))
+            sentences += verdict_sentences(where(tests, family="baselines"), "tests against the baselines")
+            sentences += _against_controls(tests)
         if (most := rows["unparsed"].max()) >= MANY_UNPARSED:
             sentences.append(
                 f"Up to {most:.0%} of a method's replies name no option and count as wrong, so a difference may be one "

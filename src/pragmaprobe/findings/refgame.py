@@ -6,12 +6,14 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, where
-from pragmaprobe.findings.training import rising_loss, too_long
+from pragmaprobe.findings.training import rising_loss, search_sentences, too_long
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval
 from pragmaprobe.sentences import listed
 
 FEW_TARGETS = 200
 OFTEN_CUT = 0.1
+TELLING = 0.1
 
 
 def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
@@ -39,12 +41,13 @@ def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
             f"By win rate, {listed(verdicts)}."
             if verdicts
             else f"No speaker{' without such help' if len(fair) < len(wins) else ''} reliably beats another.",
+            *verdict_sentences(where(fair, listener=listener), "win rates"),
         ]
     lengths = [
         f"{row.speaker} {row.words:.1f}" + (f" ({row.cut_off:.0%} cut off)" if row.cut_off > OFTEN_CUT else "")
         for row in recall.drop_duplicates("speaker").itertuples()
     ]
-    sentences.append(too_long(arms))
+    sentences += [*_fairness(tables), too_long(arms)]
     if known := tables["data"]["trained_on"].sum():
         sentences.append(f"Left out as training images of the speaker: {known} test images.")
     sentences.append(f"Mean words in a caption: {', '.join(lengths)}.")
@@ -54,6 +57,23 @@ def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
         reach = 100 * recall[["low", "high"]].sub(recall["recall"], axis=0).abs().max(axis=None)
         sentences.append(f"So few images show only large effects: a recall is uncertain by up to {reach:.0f} points.")
     return " ".join(filter(None, sentences))
+
+
+def _fairness(tables: Tables) -> Iterator[str]:
+    """What could favour one objective: a rate that suits it better, and pairs that length gives away."""
+    if "search" in tables:
+        chosen = tables["search"][tables["search"]["chosen"]]
+        rates = [f"{row.learning_rate:g} for {row.speaker}" for row in chosen.itertuples()]
+        yield f"The search on {chosen['n'].max():.0f} dev images chose a learning rate of {listed(rates)}."
+    yield from search_sentences(tables["arms"], tables.get("search"), "speaker")
+    if "chosen_tokens" in (pairs := tables["pairs"]):
+        longer, shorter = ((sign * (pairs["chosen_tokens"] - pairs["rejected_tokens"]) > 0).sum() for sign in (1, -1))
+        if abs(longer - shorter) > max(1, TELLING * len(pairs)):
+            side = "longer" if longer > shorter else "shorter"
+            most = f"{max(longer, shorter)} of {len(pairs)} pairs"
+            yield f"The chosen caption is the {side} in {most}, so DPO can learn length."
+    if told := tables["data"]["told_by_length"].sum():
+        yield f"Left out, so that length does not give the pairs away: {told} training images."
 
 
 def role(listener: str, record: Mapping[str, Any]) -> str:

@@ -1,10 +1,12 @@
 """What a finding must say about the training, in every study that tunes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.sentences import listed
 from pragmaprobe.tuning.arm import Arm
 
 ROUNDING = 1e-3
@@ -57,3 +59,17 @@ def tune_finding(arm: Arm, facts: dict[str, Any], curve: pd.DataFrame) -> str:
         f"loss went from {first:.3f} to {last:.3f} between the first and the last tenth of the steps. The "
         "checkpoint is in model/. Nothing here tests it: use evaluate or compare."
     )
+
+
+def search_sentences(arms: pd.DataFrame, search: pd.DataFrame | None, name: str) -> Iterator[str]:
+    """`name` is the column that names an arm."""
+    if search is None:
+        is_shared = arms["learning_rate"].nunique() == 1
+        yield (
+            "All arms share one learning rate, not searched." if is_shared else "The learning rates were not searched."
+        )
+        return
+    if search["inside_warmup"].any():
+        yield "The search's trials ended inside their warm-up, so they never reached the rates that they stand for."
+    if len(rows := search[search["at_an_end"]]):
+        yield f"The chosen rate lies at an end of the search for {listed(rows[name].tolist())}."

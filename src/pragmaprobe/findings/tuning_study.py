@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
-from pragmaprobe.analysis.verdicts import holds_across_seeds, significant_in_every_seed
-from pragmaprobe.data.tidy import Tables, rows_of, where
+from pragmaprobe.analysis.verdicts import significant_in_every_seed
+from pragmaprobe.data.tidy import EFFECT, Tables, rows_of, where
+from pragmaprobe.findings.context import points
+from pragmaprobe.findings.paths import difference_sentences
+from pragmaprobe.findings.training import search_sentences
+from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.sweep_sections import by_condition
-from pragmaprobe.reports.views import interval
 from pragmaprobe.sentences import listed
 
 SMALL_CHECK = 200
@@ -20,7 +21,8 @@ def tuning_finding(tables: Tables, factors: Sequence[str]) -> str:
         model, prompt_format = own["arms"][["model", "prompt_format"]].iloc[0]
         sentences.append(f"{model}, {prompt_format} format, tuned on {listed(own['arms']['train'].unique())}.")
         inside = [_inside(own, factor) for factor in reversed(factors)]
-        for part in (_ordering(own), _answers(own), _retention(own), *inside, _search(own)):
+        search = search_sentences(own["arms"], own.get("search"), "series")
+        for part in (_ordering(own), _answers(own), _retention(own), *inside, _paths(own), search):
             sentences += part
     return " ".join(sentences)
 
@@ -30,30 +32,29 @@ def _ordering(tables: Tables) -> Iterator[str]:
     if len(rows):
         one = rows["series"].nunique() == 1
         cases = rows["dataset"] + ("" if one else " (" + rows["series"] + ")")
-        # The ordering is a claim about the objectives, and not about these seeds of them.
-        shown = holds_across_seeds(rows)
+        shown = rows["verdict"] == EFFECT
         verdicts = {
             "holds on": shown & (rows["difference"] > 0),
             "is reversed on": shown & (rows["difference"] < 0),
             "is not shown on": ~shown,
         }
-        named = cases + " (" + [_change(row) for _, row in rows.iterrows()] + ")"
+        named = cases + " (" + [points(row) for _, row in rows.iterrows()] + ")"
         clauses = [f"{verdict} {listed(named[which].tolist())}" for verdict, which in verdicts.items() if which.any()]
         yield f"By multiple choice, the paper's ordering of DPO above SFT {'; it '.join(clauses)}."
+        yield from verdict_sentences(rows, "tests of that ordering")
 
 
 def _answers(tables: Tables) -> Iterator[str]:
     for series, rows in where(tables["contrasts"], versus="base", metric="accuracy").groupby("series", sort=False):
-        moves = [f"{row['dataset']} ({_change(row)})" for _, row in rows[rows["reliable"]].iterrows()]
+        moves = [f"{row['dataset']} ({points(row)})" for _, row in rows[rows["verdict"] == EFFECT].iterrows()]
         rest = " and nowhere else" if len(moves) < len(rows) else ""
         yield f"{series} reliably changed accuracy " + (f"on {listed(moves)}{rest}." if moves else "on no test set.")
 
 
-def _change(row: pd.Series) -> str:
-    """A change that the items show clearly can still rest on the luck of a few seeds."""
-    unsteady = row["reliable"] and row["seed_low"] <= 0 <= row["seed_high"]
-    points = interval(100 * row[["difference", "low", "high"]], "+.1f")
-    return f"{points} points over items, but the interval across seeds holds 0" if unsteady else f"{points} points"
+def _paths(tables: Tables) -> Iterator[str]:
+    """The answers have their own tests, at the end of training."""
+    if len(rows := rows_of(tables, "model_contrasts")):
+        yield from difference_sentences(rows[(rows["rival"] != "base") & rows["layer"].notna()])
 
 
 def _retention(tables: Tables) -> Iterator[str]:
@@ -68,6 +69,7 @@ def _retention(tables: Tables) -> Iterator[str]:
             if len(falls)
             else f"No general task reliably fell after {listed(tested or ['no tuning'])}."
         )
+        yield from verdict_sentences(rows[rows["layers"] != "base"], "tests of retention")
         if untested:
             yield f"Retention was not tested after {listed(untested)}."
 
@@ -90,16 +92,3 @@ def _inside(tables: Tables, factor: str) -> Iterator[str]:
                 clauses.append(moved if up or down else f"changed {name} at no layer")
         if clauses:
             yield f"Inside, counting what is reliable in every seed, {series} {', and '.join(clauses)}."
-
-
-def _search(tables: Tables) -> Iterator[str]:
-    if "search" not in tables:
-        rates = tables["arms"]["learning_rate"].nunique()
-        yield (
-            "The learning rates were not searched." if rates > 1 else "All arms share one learning rate, not searched."
-        )
-        return
-    if tables["search"]["inside_warmup"].any():
-        yield "The search's trials ended inside their warm-up, so they never reached the rates that they stand for."
-    if len(rows := tables["search"][tables["search"]["at_an_end"]]):
-        yield f"The chosen rate lies at an end of the search for {listed(rows['series'].tolist())}."

@@ -10,12 +10,24 @@ from matplotlib.axes import Axes
 from pragmaprobe.data.tidy import rows_of, where
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.plots.drawing import curve, level, literal, width
-from pragmaprobe.plots.palettes import GREY
+from pragmaprobe.plots.palettes import GREY, colours, model_colours
 from pragmaprobe.plots.panel import Colors, Labels, Panel
-from pragmaprobe.plots.selection import ModelName, Plottable, chosen, of_arms, of_training_seed, tables_of
+from pragmaprobe.plots.selection import (
+    ModelName,
+    Plottable,
+    chosen,
+    model_names,
+    of_arms,
+    of_format,
+    of_model,
+    of_seed,
+    of_training_seed,
+    tables_of,
+)
 
 _METRICS = {
     "accuracy": ("Accuracy (%)", "Change in accuracy\n(points)"),
+    "accuracy_without_context": ("Accuracy without\ncontext (%)", "Change in accuracy without\ncontext (points)"),
     "sum_accuracy": ("Accuracy by sum (%)", "Change in accuracy by sum\n(points)"),
     "literal_accuracy": ("Literal accuracy (%)", "Change in literal\naccuracy (points)"),
     "nonliteral_accuracy": ("Non-literal accuracy (%)", "Change in non-literal\naccuracy (points)"),
@@ -30,6 +42,12 @@ STATE_MEASURES = {
     "relative": ("Relative distance", "Change in relative distance"),
     "distance": ("Centroid distance", "Change in centroid distance"),
     "accuracy": ("Probe accuracy (%)", "Change in probe accuracy\n(points)"),
+    "cka": ("CKA", "Change in CKA"),
+    "shift": ("Shift from the base", "Shift from the base"),
+    "crossover": ("Crossover layer", "Change in crossover layer"),
+    "descriptive_crossover": ("Descriptive crossover layer", "Change in crossover layer"),
+    "test_accuracy": _METRICS["accuracy"],
+    "test_accuracy_without_context": _METRICS["accuracy_without_context"],
 }
 """The labels of a measure's axis: for its value, and for its change from the base."""
 
@@ -67,11 +85,11 @@ def depth(
 
     panel = Panel(tables, labels, colors, ax, everything["series"].unique())
     palette = panel.palette(arms) | panel.palette(["base"], lambda names: dict.fromkeys(names, GREY))
-    _points(panel, rows, columns, palette, 100 if metric.endswith("accuracy") else 1)
+    _points(panel, rows, columns, palette, 100 if "accuracy" in metric else 1)
     chance = rows_of(tables, "baselines", dataset=first["dataset"], baseline="chance")
     if change:
         level(panel.ax, 0, linestyle="-", linewidth=width(0.8))
-    elif metric in ("accuracy", "sum_accuracy") and len(chance):
+    elif metric in ("accuracy", "sum_accuracy", "accuracy_without_context") and len(chance):
         level(panel.ax, 100 * chance["accuracy"].iloc[0], "chance")
     heading = [panel.model(first["model"]), first["prompt_format"], panel.label(first["dataset"])]
     if first["rule"] not in ("per_token", "sum"):
@@ -89,42 +107,59 @@ def trajectory(
     factor: str | None = None,
     layer: int | None = None,
     measure: str | None = None,
+    dataset: str | None = None,
     change: bool = False,
     labels: Labels | None = None,
     colors: Colors | None = None,
     legend: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw how one factor's distance, or its probe's accuracy, moves over the steps of training in each arm and seed.
+    """Draw how a measure moves over the steps of training, in each run of `tuning_study` or `compare`.
 
-    By default it shows the second factor, such as intent, at the last layer. `measure` is "relative" (the default for
-    several factors), "distance" or "accuracy". `change` draws the paired change from the base, with its 95% band.
+    By default it shows the second factor, such as intent, at the last layer. `measure` is one of the table `dynamics`:
+    "relative" (the default for several factors), "distance", a probe's "accuracy", "cka", "test_accuracy" and so on.
+    `change` draws the paired change from the base, with its 95% band.
     """
-    tables = tables_of(result, "dynamics", "tuning_study")
-    everything = of_arms(tables, "dynamics", model, prompt_format)
-    rows = chosen(of_training_seed(everything, seed), "measure", measure)
-    rows = chosen(rows, "factor", first_two_factors(rows)[-1] if factor is None else factor)
-    rows = chosen(rows, "layer", rows["layer"].max() if layer is None else layer)
+    tables = tables_of(result, "dynamics", "tuning_study or compare")
+    if "layers" in tables["dynamics"]:
+        everything, default_colours = of_arms(tables, "dynamics", model, prompt_format), colours
+        rows = of_training_seed(everything.assign(run=everything["seed"]), seed)
+    else:
+        everything, default_colours = of_format(tables["dynamics"], prompt_format), model_colours
+        everything = everything.assign(series=everything["model"].map(model_names(tables)))
+        rows = of_seed(everything if model is None else of_model(tables, everything, model), seed)
+    rows = chosen(rows, "measure", measure)
+    rows = chosen(rows, "factor", next(reversed(first_two_factors(rows)), "") if factor is None else factor)
+    if "dataset" in rows:
+        rows = chosen(rows, "dataset", dataset)
+    if rows["layer"].notna().any():
+        rows = chosen(rows, "layer", rows["layer"].max() if layer is None else layer)
     first = rows.iloc[0]
+    if change and rows.loc[rows["step"] > 0, "change"].isna().all():
+        raise PragmaprobeError(f"The table 'dynamics' has no change in {first['measure']}; leave out `change`.")
 
     panel = Panel(tables, labels, colors, ax, everything["series"].unique())
-    palette = panel.palette(everything["series"].unique())
-    columns, scale = ["change", "low", "high"] if change else ["value"], 100 if first["measure"] == "accuracy" else 1
+    palette = panel.palette(everything["series"].unique(), default_colours)
+    columns, scale = ["change", "low", "high"] if change else ["value"], 100 if "accuracy" in first["measure"] else 1
     line: dict[str, Any] = {"x": "step", "linewidth": width(1), "markersize": rcParams["lines.markersize"]}
-    for _, run in rows.groupby(["series", "seed"], sort=False):
+    for _, run in rows.groupby(["series", "run"], sort=False):
         arm = run["series"].iloc[0]
         curve(panel.ax, run, columns, palette[arm], scale, label=panel.label(arm), **line)
     if change:
         level(panel.ax, 0)
-    shown = " - ".join(map(panel.label, first["factor"].split(" - ")))
-    heading = [panel.model(first["model"]), first["prompt_format"], shown, f"layer {first['layer']}"]
+    heading = [
+        panel.model(first["model"]) if "layers" in rows else "",
+        first["prompt_format"],
+        " - ".join(map(panel.label, first["factor"].split(" - "))) or panel.label(first.get("dataset", "")),
+        f"layer {first['layer']}" if pd.notna(first["layer"]) else "",
+    ]
     of_value, of_change = STATE_MEASURES[first["measure"]]
     return panel.finish(heading, "Step", of_change if change else of_value, legend=legend)
 
 
 def first_two_factors(dynamics: pd.DataFrame) -> list[str]:
     """The factors that a study sets against each other, without their difference."""
-    factors = dynamics["factor"].unique().tolist()
+    factors = [factor for factor in dynamics["factor"].unique() if factor]
     return [factor for factor in factors if " - " not in factor][:2] or factors[:2]
 
 

@@ -50,7 +50,7 @@ def similarity(
     """Draw each checkpoint's or arm's CKA with the base over layers, on the stimuli.
 
     `measure` is "cka", "cka_standardised", or "shift", which has a 95% band and the noise floor. A result of `compare`
-    shows all its checkpoints unless `model` names one.
+    shows each run's last step, of all its models unless `model` names one.
     """
     tables = tables_of(result, "similarity", _STUDIES)
     measure = one_of("measure", measure, _MEASURES)
@@ -119,7 +119,7 @@ def lines(
     names: Labels | None = None,
 ) -> None:
     """Draw a curve for each checkpoint and seed. Those of one `series` share its colour and its name."""
-    checkpoint: Any = [name for name in ("series", "model", "seed") if name in rows]
+    checkpoint: Any = [name for name in ("series", "model", "run", "seed") if name in rows]
     for _, own in rows.groupby(checkpoint, sort=False):
         series = own["series"].iloc[0]
         curve(axis, own, columns, palette[series], scale, label=names[series] if names else series)
@@ -137,4 +137,7 @@ def _tuned_models(tables: Tables, model: ModelName | None, prompt_format: str | 
         return of_arms(tables, "similarity", model, prompt_format)
     own = of_format(rows if model is None else of_model(tables, rows, model), prompt_format)
     rows = chosen(rows, "prompt_format", own["prompt_format"].iloc[0])
+    if "step" in rows:
+        steps = rows["step"].fillna(-1)
+        rows = rows[steps == steps.groupby([rows["model"], rows["run"]]).transform("max")]
     return rows if "series" in rows else rows.assign(series=rows["model"].map(model_names(tables)))

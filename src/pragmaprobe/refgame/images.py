@@ -1,6 +1,6 @@
 """The images of a run, checked before any work starts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ from pragmaprobe.errors import PragmaprobeError
 
 DEFAULT_SCENES = {"train": 96, "test": 32}
 DEFAULT_POOL = 12
+DEV_SHARE = 0.1
+"""Of the training images, where no others are left for a search."""
 
 
 @dataclass(frozen=True)
@@ -20,12 +22,16 @@ class GameImages:
     test: ImageSet
     pool: int
     counts: pd.DataFrame
+    dev: ImageSet | None
+    """For the search of the learning rates."""
 
     def describe(self) -> dict[str, Any]:
-        return {
-            role: {own.name: {"name": own.name, "images": len(own), "hash": own.content_hash, "credit": own.credit}}
-            for role, own in (("train", self.train), ("test", self.test))
-        }
+        return {"train": described(self.train), "test": described(self.test)}
+
+
+def described(images: ImageSet) -> dict[str, Any]:
+    facts = {"name": images.name, "images": len(images), "hash": images.content_hash, "credit": images.credit}
+    return {images.name: facts}
 
 
 def load_game_images(
@@ -36,6 +42,8 @@ def load_game_images(
     pool: int | None,
     seed: int,
     trained_on: Collection[str] = (),
+    *,
+    with_dev: bool = False,
 ) -> GameImages:
     """`limits` are for training and for testing. `trained_on` holds the hashes of the speaker's earlier images."""
     whole = load_images(train, "train", folders)
@@ -72,6 +80,17 @@ def load_game_images(
         ],
         columns=["role", "dataset", "available", "also_in_test", "under_two_captions"],
     ).assign(copies=copies, trained_on=[0, len(known)], used=[len(train_once), len(test_once)])
+    dev = None
+    if with_dev:
+        spare = paired.sample(len(training) + len(test_once), seed).images[len(training) :]
+        require_readable([image for image in spare if not image.drawn])
+        dev = _dev_images(
+            [image for image in spare if first.setdefault(image.content_hash, image) is image], train_once, trained_on
+        )
+        train_once = train_once.only(image for image in train_once.images if image not in dev.images)
+        counts.loc[0, "used"] = len(train_once)
+        row = dict.fromkeys(counts, 0) | {"role": "dev", "dataset": dev.name, "available": len(dev), "used": len(dev)}
+        counts = pd.concat([counts, pd.DataFrame([row])], ignore_index=True)
     if len(train_once) < 2:
         raise PragmaprobeError(
             f"{whole.name} leaves {len(train_once)} of its {len(whole)} images to train on. Training needs at least "
@@ -83,4 +102,17 @@ def load_game_images(
             f"A pool of {pool} needs as many test images, and {tests.name} gives {len(test_once)}; add images, raise "
             "--limit or lower --pool."
         )
-    return GameImages(train_once, test_once, pool, counts)
+    return GameImages(train_once, test_once, pool, counts, dev)
+
+
+def _dev_images(spare: Sequence[CaptionedImage], train: ImageSet, trained_on: Collection[str]) -> ImageSet:
+    """Those that the training sample leaves over. If they are too few, the last of that sample join them."""
+    spare, own = ([image for image in each if image.content_hash not in trained_on] for each in (spare, train.images))
+    lacking = max(round(DEV_SHARE * len(train)), 2) - len(spare)
+    taken = own[::-1][: max(lacking, 0)] if len(spare) < DEFAULT_POOL else []
+    if len(spare) + len(taken) < 2 or (taken and len(train) - len(taken) < 2):
+        raise PragmaprobeError(
+            f"{train.name} has too few unseen images to keep some for the search of the learning rates. Add images, or "
+            "give --learning-rate."
+        )
+    return train.only([*spare, *taken])

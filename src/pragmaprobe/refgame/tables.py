@@ -9,8 +9,9 @@ import pandas as pd
 from scipy.special import expit
 
 from pragmaprobe.analysis.intervals import proportion_difference, proportion_interval, sign_flip_p
-from pragmaprobe.analysis.verdicts import significant_after_holm
+from pragmaprobe.analysis.verdicts import significant_shares
 from pragmaprobe.data.tidy import Tables, arm_order, where
+from pragmaprobe.evaluation.search_table import search_table
 from pragmaprobe.refgame.game import RECALL_AT, log_odds, merit, outcomes, recalled, standing
 
 Parts = Sequence[Mapping[str, Any]]
@@ -79,7 +80,19 @@ def game_tables(parts: Parts, images: Sequence[str], absolute: Mapping[str, bool
     }
     for name in ("similarity", "training"):
         tables[name] = pd.DataFrame(key | row for key, part in named for row in part.get(name, ()))
+    if tried := parts_of(parts, "search"):
+        tables["search"] = _search(tried, tables["arms"])
     return tables
+
+
+def _search(trials: Parts, arms: pd.DataFrame) -> pd.DataFrame:
+    """A trial's `accuracy` is its recall at 1."""
+    ordered = sorted(
+        trials,
+        key=lambda part: (_ORDER.index(part["key"]["objective"]), arm_order(part["key"]), part["key"]["learning_rate"]),
+    )
+    search = search_table(ordered, arms, SPEAKER[1:-1]).drop(columns="train")
+    return arms[SPEAKER[:-1]].drop_duplicates().merge(search)
 
 
 def _named(key: Mapping[str, Any], arms: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -134,7 +147,7 @@ def _wins(played: pd.DataFrame) -> Iterator[pd.DataFrame]:
                 | {"win_rate": rate.value, "low": rate.low, "high": rate.high}
                 | {name: int((results == sign).sum()) for name, sign in (("wins", 1), ("ties", 0), ("losses", -1))}
                 | {"words": first["words"].mean(), "versus_words": rival["words"].mean()}
-                | {"p": sign_flip_p(results, targets)}
+                | {"groups": len(targets), "p": sign_flip_p(results, targets)}
             )
         if rows:
-            yield significant_after_holm(pd.DataFrame(rows))
+            yield significant_shares(pd.DataFrame(rows)).drop(columns="groups")

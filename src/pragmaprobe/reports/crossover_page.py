@@ -11,7 +11,7 @@ from pragmaprobe.reports import scatter
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import first_seed, intervals, last_layer
+from pragmaprobe.reports.views import VERDICTS, first_seed, intervals, last_layer
 
 _LIMITS = (
     "A distance shows that a factor is prominent in the states, not that the model uses it. No claimed crossover is "
@@ -22,6 +22,7 @@ _LIMITS = (
     "by construction. The bare format removes the mark, and in a chat the last token is the same for all sentences.",
     "Plain centroid distances are biased upward by noise, and their intervals do not remove that. The "
     "cross-validated distance is free of it.",
+    VERDICTS,
 )
 _METHOD = (
     "The measures in the PCA plane follow Mazzaccara and Bernardi (2026). The other views and the controls are ours."

@@ -23,6 +23,7 @@ def depth_page(tables: Tables, finding: str, notes: Sequence[str], record: Mappi
         for own, condition, suffix in sweep.by_condition(tables, "layers"):
             sections += [
                 Section(f"Answers{condition}", sweep.answers(own, suffix)),
+                Section(f"What tuning fixed and broke{condition}", sweep.flips(own)),
                 Section(f"Hidden states{condition}", [sweep.shift(own, suffix)]),
                 Section(f"Before and after, on the stimuli{condition}", sweep.changes(own, suffix), notes),
                 Section(f"Training{condition}", sweep.training(own, suffix)),

@@ -14,7 +14,7 @@ from pragmaprobe.reports.forest import forest, marks, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources
 from pragmaprobe.reports.style import finish, house_style, panels
-from pragmaprobe.reports.views import interval, intervals, labelled, percent, verdict_columns
+from pragmaprobe.reports.views import VERDICTS, interval, intervals, labelled, percent, verdict_columns
 
 _WHOLE = "All questions"
 _LIMITS = (
@@ -24,6 +24,7 @@ _LIMITS = (
     "A difference is called reliable when an exact paired test stays under 0.05 after Holm's correction in the set.",
     "People saw the options listed, so their level fits symbol and generate, and the other rules only roughly.",
     "A published test set may be in a model's training data. Nothing here checks that.",
+    VERDICTS,
 )
 
 

@@ -13,7 +13,7 @@ from pragmaprobe.reports.forest import forest, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import headed, settings_line
 from pragmaprobe.reports.style import finish, house_style, wrapped_panels
-from pragmaprobe.reports.views import interval, intervals
+from pragmaprobe.reports.views import VERDICTS, interval, intervals, verdict_columns
 
 _LIMITS = (
     "Of n answers, the first earns n points and the last 1. Answers with the same text share their points. Points are "
@@ -91,7 +91,8 @@ def _points(tables: Tables) -> Iterator[Exhibit]:
     rows = tables["differences"]
     table = {"Answers of": rows["system"].map(names), "Against": rows["versus"].map(names)}
     table["Difference (points)"] = _estimates(rows, "difference", "+.2f")
-    yield Exhibit("Paired differences, question by question.", _by_set(rows, table))
+    caption = f"Paired differences, question by question, with verdicts that are corrected for their number. {VERDICTS}"
+    yield Exhibit(caption, _by_set(rows, table | verdict_columns(rows, in_points=False)))
 
 
 def _agreement(tables: Tables) -> Iterator[Exhibit]:

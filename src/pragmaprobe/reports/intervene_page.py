@@ -10,7 +10,7 @@ from pragmaprobe.reports import intervene_figures as figures
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources, model_line
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import intervals, labelled, lowest_seed, verdict_columns
+from pragmaprobe.reports.views import VERDICTS, intervals, labelled, lowest_seed, verdict_columns
 
 _CONDITION = ["model", "prompt_format", "dataset"]
 _LIMITS = (
@@ -23,6 +23,7 @@ _LIMITS = (
     "Steering, erasure and ablation act from the prompt's last token on. Later blocks can read the context again, so a "
     "model that survives an erasure may still use intent.",
     "The two contexts differ in their words as well as in what they imply, and a direction can carry either.",
+    VERDICTS,
 )
 
 
@@ -211,9 +212,7 @@ def _claims(tables: Tables, method: str, caption: str) -> Exhibit:
     table["Shuffled labels"] = [f"{row.shuffled_min:+.3f} to {row.shuffled_max:+.3f}" for row in rows.itertuples()]
     table["Form"] = intervals(rows, ci_columns("form"), "+.3f")
     outdone = {"Outdoes form": rows["beats_form"].map({True: "yes", False: "no"})}
-    verdicts = verdict_columns(rows)
-    if "verdict" in rows:
-        verdicts["Reliable"] = rows["verdict"].replace({"effect": "yes", "no effect shown": "no"}).tolist()
+    verdicts = verdict_columns(rows, in_points=False)
     return Exhibit(caption, pd.DataFrame(table | verdicts | outdone))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from pragmaprobe.data.arm_key import ARM
 from pragmaprobe.data.tidy import Tables, arm_names, ci_columns, short_names
 from pragmaprobe.reports.page import Browser, Exhibit
-from pragmaprobe.reports.views import intervals, labelled, lowest_seed
+from pragmaprobe.reports.views import VERDICTS, intervals, labelled, lowest_seed, verdict_columns
 
 MEASURES = {"lnrs": "LNRS", "entailment": "Entailment"}
 MOST_BROWSED = 3000
@@ -68,7 +68,8 @@ def score_tables(tables: Tables, record: Mapping[str, Any]) -> Iterator[Exhibit]
             "Difference": intervals(rows, ("difference", "low", "high"), "+.3f"),
         }
         yield Exhibit(
-            "Paired differences. The 95% intervals are not corrected for their number.", _table(rows, columns)
+            f"Paired differences. The verdicts are corrected for their number, and the intervals are not. {VERDICTS}",
+            _table(rows, columns | verdict_columns(rows, in_points=False)),
         )
 
 

@@ -10,7 +10,7 @@ from pragmaprobe.reports import probe_figures as figures
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import first_seed, intervals, last_layer
+from pragmaprobe.reports.views import VERDICTS, first_seed, intervals, last_layer
 
 _LIMITS = (
     "A probe shows that a factor can be read from the states, not that the model uses it.",
@@ -19,6 +19,7 @@ _LIMITS = (
     "On unseen groups or tasks, a probe can succeed by knowing the frames. Only unseen frames rule that out, and only "
     "a lead over the bag of words rules out single words.",
     "Where every sentence has the same state, as at layer 0 in a chat, a probe can only guess, and scores chance.",
+    VERDICTS,
 )
 _PROBES = {"linear": "Linear", "mass_mean": "Mass-mean"}
 _METHOD = (

@@ -12,7 +12,7 @@ from pragmaprobe.reports.answer_exhibits import by_dataset, level_exhibit
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.sources import answer_sources, headed, token_notes
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import interval, intervals, labelled, percent, verdict_columns
+from pragmaprobe.reports.views import VERDICTS, interval, intervals, labelled, percent, verdict_columns
 
 _FAMILIES = {
     "baselines": "Each method against the two baselines.",
@@ -24,8 +24,9 @@ _LIMITS = (
     "An item's orders and samples count as that one item in the clustered intervals and the tests. Wilson's intervals, "
     "which the paper gives, take every answer as independent, and are too narrow where items repeat.",
     "A difference is called reliable when an exact paired test stays under 0.05 after Holm's correction, within one "
-    "table, model and set. No reliable difference is not proof of none: read the interval.",
+    "table, model and set.",
     "Each method is one wording, so a difference between two methods may be one between two wordings.",
+    VERDICTS,
 )
 
 

@@ -14,9 +14,10 @@ from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.forest import forest, marks, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.refgame_gallery import rounds_exhibit
+from pragmaprobe.reports.search_exhibit import search_exhibit
 from pragmaprobe.reports.sources import headed, model_line, settings_line, spelled_out
 from pragmaprobe.reports.style import finish, house_style, panels
-from pragmaprobe.reports.views import interval, intervals, verdict_columns
+from pragmaprobe.reports.views import VERDICTS, interval, intervals, verdict_columns
 
 SHOWN_PAIRS = 8
 _KINDS = {
@@ -122,7 +123,7 @@ def _wins(wins: pd.DataFrame) -> Exhibit:
     caption = (
         "The share of targets for which the listener scores the speaker's caption above its rival's, with a tie as a "
         "half. The exact sign test is corrected for the pairs of speakers under one listener and kind of distractor. "
-        "An exact or a CLIP score does not depend on the distractors."
+        f"An exact or a CLIP score does not depend on the distractors. {VERDICTS}"
     )
     return Exhibit(caption, _grouped(table))
 
@@ -132,11 +133,24 @@ def _grouped(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _training(tables: Tables, training: pd.DataFrame, record: Mapping[str, Any]) -> list[Exhibit]:
-    facts = ["speaker", "seed", "lora", "layers", "trainable_parameters", "pairs", "steps", "dropped_too_long"]
+    facts = [
+        "speaker",
+        "seed",
+        "lora",
+        "layers",
+        "trainable_parameters",
+        "learning_rate",
+        "pairs",
+        "steps",
+        "dropped_too_long",
+    ]
     exhibits = [
         Exhibit("Each step's batch, before its update.", depth_figures.training(training), "training"),
         Exhibit("The tuned speakers. The image encoder and its projection are frozen.", headed(tables["arms"][facts])),
     ]
+    if "search" in tables:
+        search, palette = tables["search"].rename(columns={"speaker": "series"}), colours(training["series"].unique())
+        exhibits.insert(0, search_exhibit(search, palette, "recall at 1", "images"))
     if "chosen" in tables["pairs"]:
         caption = f"The first pairs, as {record['pairs_chosen_by']} chose them. All are in tables/pairs.csv."
         exhibits.append(Exhibit(caption, headed(tables["pairs"].head(SHOWN_PAIRS).round(2)), prose=True))

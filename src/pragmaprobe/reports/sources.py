@@ -44,6 +44,7 @@ def sources_section(record: Mapping[str, Any] | None, method: str) -> Section:
     points = [
         *(model_line(name, facts) for name, facts in record["models"].items()),
         record["data"]["credit"],
+        *(test["credit"] for test in record.get("tests", {}).values()),
         settings_line(record),
         ("The page shows each model's lowest seed, and the tables hold them all." if len(record["seeds"]) > 1 else ""),
         "Each state is that of the prompt's last token. Layer 0 is the first block's input, and the last layer is "

@@ -5,22 +5,25 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, arm_names, rows_of, where
+from pragmaprobe.data.tidy import FROM_CONTEXT, WITHOUT_CONTEXT, Tables, arm_names, rows_of, where
 from pragmaprobe.plots.palettes import colours
 from pragmaprobe.reports import depth_figures as figures
 from pragmaprobe.reports.change_exhibits import change_exhibits
+from pragmaprobe.reports.gain_exhibits import context_exhibits, flip_exhibits, pair_exhibit
 from pragmaprobe.reports.page import Exhibit, Section
 from pragmaprobe.reports.sources import headed, model_line, provenance, settings_line, spelled_out
-from pragmaprobe.reports.views import interval, intervals, verdict_columns
+from pragmaprobe.reports.views import VERDICTS, interval, intervals, verdict_columns
 
 LIMITS = (
     "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds. Those "
     "over items do not cover the variation between training runs: repeat --seed to see it.",
     "A difference is called reliable when an exact paired test stays under 0.05 after Holm's correction. One interval "
-    "can exclude zero while its difference is not called reliable. No reliable difference is not proof of none: read "
-    "the interval.",
+    "can exclude zero while its difference is not called reliable. With several seeds, its interval over seeds and "
+    "items must exclude zero too.",
+    VERDICTS,
     "Accuracy ranks the written options by their probability. It does not show what the model would answer freely, and "
-    "it can rise because the model learns what right answers tend to sound like.",
+    "it can rise because the model learns what right answers tend to sound like. The test without the context "
+    "measures that, on prompts unlike those of training, and so may understate it.",
     "A shift shows that the states moved, not that they moved towards the speaker's meaning. The measures on the "
     "stimuli show where to, but not that the answers follow them. Their bands are not corrected across arms.",
 )
@@ -33,10 +36,13 @@ def by_condition(tables: Tables, varied: str) -> Iterator[tuple[Tables, str, str
         own = {
             name: where(table, model=model, prompt_format=prompt_format) if "model" in table else table
             for name, table in tables.items()
+            if name != "predictions"
         }
         for name, table in own.items():
             if "layers" in table:
                 own[name] = table.assign(series=arm_names(table, own["arms"], varied))
+        if "model_contrasts" in own:
+            own["model_contrasts"] = own["model_contrasts"].rename(columns={"arm": "series", "against": "rival"})
         yield (own, f": {model}, {prompt_format}", f"-{number}") if len(conditions) > 1 else (own, "", "")
 
 
@@ -64,6 +70,7 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
             f"changes{suffix}",
         ),
     ]
+    exhibits += context_exhibits(tables["contrasts"])
     if depth["metric"].isin(list(figures.READINGS)).any():
         caption = (
             "Accuracy where the literal and where the implied reading is right, and on both questions of a pair. A "
@@ -71,21 +78,15 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
         )
         exhibits.append(Exhibit(caption, figures.readings(tables), f"readings{suffix}"))
     if len(tests := rows_of(tables, "pair_tests")):
-        exhibits.append(_pair_tests(tests))
+        exhibits.append(pair_exhibit(tests))
     return exhibits
 
 
-def _pair_tests(tests: pd.DataFrame) -> Exhibit:
-    table = {"Model": tests["series"], "Test set": tests["dataset"], "Pairs": tests["pairs"]}
-    table["Both right"], table["Both wrong"] = (
-        intervals(tests, [name], ".4g") for name in ("both_right", "both_wrong")
-    )
-    caption = (
-        "Do the answers follow the context? The two questions of a pair differ only in their context, so a model that "
-        "ignores it never gets both right, and one that follows it at random gets both wrong just as often. The exact "
-        "test sets the two counts against each other, corrected for the number of rows."
-    )
-    return Exhibit(caption, pd.DataFrame(table | verdict_columns(tests)))
+def flips(tables: Tables) -> list[Exhibit]:
+    if "flips" not in tables:
+        return []
+    tested = tables["answers"][tables["answers"]["layers"] != "base"]
+    return list(flip_exhibits(tables["flips"], tested[["series", "seed", "dataset"]].drop_duplicates()))
 
 
 def shift(tables: Tables, suffix: str) -> Exhibit:
@@ -152,15 +153,16 @@ def _arms(arms: pd.DataFrame) -> Exhibit:
 
 
 def tests(tables: Tables, rival: str) -> Exhibit:
-    contrasts = tables["contrasts"]
-    across = intervals(contrasts, ["difference", "seed_low", "seed_high"], "+.1f", 100)
+    contrasts = tables["contrasts"][~tables["contrasts"]["metric"].isin([WITHOUT_CONTEXT, FROM_CONTEXT])]
+    ends, heading = ("joint", "Over seeds and items") if "joint_low" in contrasts else ("seed", "Across seeds")
+    across = intervals(contrasts, ["difference", f"{ends}_low", f"{ends}_high"], "+.1f", 100)
     table = {
         "Test set": contrasts["dataset"],
         "Metric": contrasts["metric"].str.replace("_", " "),
         "Arm": contrasts["series"],
         "Against": contrasts["versus"].replace({"sft": "SFT"}),
         "Difference (points)": [interval(row, "+.1f") for row in 100 * contrasts[["difference", "low", "high"]].values],
-        **({"Across seeds": across} if contrasts["seeds"].max() > 1 else {}),
+        **({heading: across} if contrasts["seeds"].max() > 1 else {}),
         **verdict_columns(contrasts),
     }
     caption = (

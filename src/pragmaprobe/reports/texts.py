@@ -12,6 +12,7 @@ from pragmaprobe.reports.own_page import CODE
 _TEXTS = {
     "audit_verdicts": ("reason",),
     "captions": ("caption",),
+    "flips": ("question", "gold", "answer"),
     "free_answers": ("question", "gold", "answer"),
     "key": ("question", "answer"),
     "pairs": ("chosen", "rejected"),
@@ -42,7 +43,8 @@ class Hiding:
         # Version 0.1.0 wrote `hide_texts: false` where nobody had chosen, so only its `true` counts.
         choices: dict[str | None, bool] = {"hidden": True, "shown": False}
         choice = choices.get(record.get("texts"), record.get("hide_texts") or None)
-        closed = frozenset([*_closed_sets(record.get("data")), *record.get("closed_sets", ())])
+        sets = {section: record.get(section) for section in ("data", "tests")}
+        closed = frozenset([*_closed_sets(sets), *record.get("closed_sets", ())])
         return cls(choice, closed, CODE in record)
 
     def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:

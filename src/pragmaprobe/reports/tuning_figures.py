@@ -4,11 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
 
-from pragmaprobe import plots
 from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, rows_of, where
-from pragmaprobe.plots.arms import STATE_MEASURES, first_two_factors
+from pragmaprobe.plots.arms import STATE_MEASURES
 from pragmaprobe.plots.drawing import curve, level, title
 from pragmaprobe.plots.palettes import GREY
 from pragmaprobe.reports.forest import forest, row_height
@@ -46,23 +44,6 @@ def by_layer(tables: Tables, palette: Palette) -> Figure:
     return finish(figure)
 
 
-def dynamics(tables: Tables) -> Figure:
-    """The middle and the last layer, which are fixed in advance."""
-    rows = tables["dynamics"]
-    last = rows["layer"].max()
-    distance = "relative" if (rows["measure"] == "relative").any() else "distance"
-    factors = first_two_factors(rows)
-    views = [(distance, factor) for factor in factors] + [("accuracy", factors[-1])]
-    views = [view for view in views if len(where(rows, measure=view[0], factor=view[1]))]
-    layers = list(dict.fromkeys(((last + 1) // 2, last)))
-    figure, axes = panels(len(layers), len(views), height=2.1, sharex=True)
-    for line, layer in zip(axes, layers, strict=True):
-        for axis, (measure, factor) in zip(line, views, strict=True):
-            plots.trajectory(tables, factor=factor, layer=layer, measure=measure, legend=False, ax=axis)
-            title(axis, factor, f"layer {layer}")
-    return finish(figure, "Step")
-
-
 def retention(rows: pd.DataFrame, palette: Palette) -> Figure:
     arms, tasks = rows[rows["layers"] != "base"], list(rows["task"].unique())
     names = arms["series"] + (", seed " + arms["seed"].astype(str) if arms["seed"].nunique() > 1 else "")
@@ -71,17 +52,3 @@ def retention(rows: pd.DataFrame, palette: Palette) -> Figure:
     forest(axis, arms.assign(series=names), "task", tasks, ["difference", "difference_low", "difference_high"], colours)
     axis.axvline(0, color=GREY, linewidth=0.8)
     return finish(figure, "Change from the base (points)")
-
-
-def search(rows: pd.DataFrame, palette: Palette) -> Figure:
-    figure, ((axis,),) = panels(1, 1)
-    for place, (series, own) in enumerate(rows[~rows["diverged"]].groupby("series", sort=False)):
-        rates, colour = own["learning_rate"] * 1.06**place, palette.get(series, GREY)
-        axis.plot(rates, 100 * own["accuracy"], ".-", color=colour, linewidth=1.2, label=series)
-        axis.vlines(rates, 100 * own["low"], 100 * own["high"], color=colour, linewidth=1.2)
-        best = own["chosen"]
-        axis.plot(rates[best], 100 * own.loc[best, "accuracy"], "o", color="black", mfc="none", ms=9, label="chosen")
-    axis.set_xscale("log")
-    axis.set_xticks(tried := sorted(rows["learning_rate"].unique()), [f"{rate:g}" for rate in tried])
-    axis.xaxis.set_minor_formatter(NullFormatter())
-    return finish(figure, "Learning rate", "Dev accuracy (%)")

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, short_names
+from pragmaprobe.data.tidy import Tables, rows_of, short_names
 from pragmaprobe.reports import sweep_sections as sweep
 from pragmaprobe.reports import tuning_figures as figures
 from pragmaprobe.reports.depth_scores import judged_sections
 from pragmaprobe.reports.page import Exhibit, Page, Section
+from pragmaprobe.reports.path_exhibits import contrast_exhibits, path_exhibits
+from pragmaprobe.reports.search_exhibit import search_exhibit
 from pragmaprobe.reports.style import house_style
-from pragmaprobe.reports.views import interval, intervals
+from pragmaprobe.reports.views import interval, intervals, verdict_columns
 
 _METRICS = {"accuracy": "multiple choice (%)", "lnrs": "LNRS", "entailment": "entailment, not LNRS"}
 _LIMITS = (
@@ -33,6 +36,7 @@ def tuning_page(tables: Tables, finding: str, notes: Sequence[str], record: Mapp
             inside = [*_curves(own, suffix), *sweep.changes(own, suffix), sweep.shift(own, suffix)]
             sections += [
                 Section(f"Answers{condition}", answers),
+                Section(f"What tuning fixed and broke{condition}", sweep.flips(own)),
                 _retention(own, record, f"Retention{condition}", suffix),
                 Section(f"Inside the model{condition}", inside, notes),
                 Section(f"Training{condition}", [*_during(own, suffix), *sweep.training(own, suffix)]),
@@ -72,7 +76,7 @@ def _retention(tables: Tables, record: Mapping[str, Any], heading: str, suffix: 
         "Arm": rows["series"] + [(f", seed {seed}" if pd.notna(seed) else "") for seed in rows["seed"]],
         "Accuracy (%)": intervals(rows, ["accuracy", "low", "high"], ".1f", 100),
         "Change (points)": [interval(change, "+.1f", missing="") for change in changes],
-        "Reliable": rows["reliable"].map({True: "yes", False: "no"}).where(rows["layers"] != "base", ""),
+        **{name: np.where(rows["layers"] != "base", cells, "") for name, cells in verdict_columns(rows).items()},
     }
     caption = (
         "Changes from the base, paired item by item, with 95% intervals. A loss inside an interval is not excluded."
@@ -107,12 +111,9 @@ def _curves(tables: Tables, suffix: str) -> list[Exhibit]:
 
 def _during(tables: Tables, suffix: str) -> list[Exhibit]:
     palette = sweep.palette_of(tables)
-    caption = "The stimuli, read during training, with a line for each seed. dynamics.csv has every layer."
-    exhibits = [Exhibit(caption, figures.dynamics(tables), f"dynamics{suffix}")]
-    if "search" in tables and len(rows := tables["search"]):
-        caption = (
-            f"The search: each objective trains for {rows['steps'].max()} steps at each rate, and the best accuracy on "
-            "dev questions wins. Bars are 95% intervals. No test question has a part in it."
-        ) + (f" Trials that diverged: {rows['diverged'].sum()}." if rows["diverged"].any() else "")
-        exhibits.append(Exhibit(caption, figures.search(rows, palette), f"search{suffix}"))
+    exhibits = list(path_exhibits(tables["dynamics"].assign(run=tables["dynamics"]["seed"]), palette, suffix))
+    if len(contrasts := rows_of(tables, "model_contrasts")):
+        exhibits += contrast_exhibits(contrasts, "base", suffix)
+    if len(rows := rows_of(tables, "search")):
+        exhibits.append(search_exhibit(rows, palette, "accuracy", "questions", suffix))
     return exhibits

@@ -5,7 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, headlines, short_names
+from pragmaprobe.data.tidy import NO_EFFECT, Tables, headlines, short_names
+
+VERDICTS = (
+    "A comparison has one of three verdicts. An effect is significant. No effect means that the whole interval lies "
+    "within the stated bound (--bound). All else is inconclusive, which is no evidence of no effect. The detectable "
+    "effect is the smallest that the test had an 80% chance to find."
+)
 
 
 def last_layer(table: pd.DataFrame) -> pd.DataFrame:
@@ -61,8 +67,25 @@ def percent(values: Iterable[Any], missing: str = "") -> list[str]:
     return [missing if pd.isna(value) else f"{100 * value:.1f}" for value in values]
 
 
-def verdict_columns(tests: pd.DataFrame) -> dict[str, list[str]]:
-    return {
-        "Corrected p": ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in tests["p_holm"]],
-        "Reliable": ["yes" if reliable else "no" for reliable in tests["reliable"]],
-    }
+def amount(value: float, in_points: bool) -> str:
+    if pd.isna(value):
+        return ""
+    if in_points:
+        return "over 100 points" if value > 1 else f"{round(100 * value, 1):g} points"
+    return f"{value:.2g}"
+
+
+def verdict_columns(tests: pd.DataFrame, *, in_points: bool = True) -> dict[str, list[str]]:
+    """Tables that version 0.1.0 stored have no verdicts, and say at most what is reliable."""
+    columns = {}
+    if "p_holm" in tests:
+        columns["Corrected p"] = ["" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" for p in tests["p_holm"]]
+    if "verdict" in tests:
+        columns["Verdict"] = [
+            f"{verdict} beyond {amount(bound, in_points)}" if verdict == NO_EFFECT else verdict
+            for verdict, bound in zip(tests["verdict"], tests["bound"], strict=True)
+        ]
+        columns["Detectable"] = [amount(size, in_points) for size in tests["detectable"]]
+    elif "reliable" in tests:
+        columns["Reliable"] = ["yes" if reliable else "no" for reliable in tests["reliable"]]
+    return columns

@@ -116,7 +116,7 @@ def _blaming(path: Path, partial: Path) -> Iterator[None]:
 
 def _require_same_names(held: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     """Under two names, one test set would pass for two, and its models would never be compared."""
-    for section in ("data", "models", "judges"):
+    for section in ("data", "tests", "models", "judges"):
         before, now = _contents(held, section), _contents(new, section)
         earlier = {content: name for name, content in before.items() if name not in now}
         for name, content in now.items():

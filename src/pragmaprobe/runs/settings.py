@@ -6,10 +6,13 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from pragmaprobe.data.checkpoint_names import run_name, split_step, step_name
 from pragmaprobe.data.readers.columns import column_pairs
 from pragmaprobe.data.sources import COPY_SUFFIX, source_names
+from pragmaprobe.data.tidy import short_names
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.loading import ModelSource, load_model
+from pragmaprobe.models.trainer_folders import trainer_checkpoints
 from pragmaprobe.options import Rule, RunOptions, as_list
 from pragmaprobe.runs.facts import Added
 from pragmaprobe.runs.folder import earlier_record
@@ -18,7 +21,7 @@ from pragmaprobe.runs.spellings import as_first_spelled
 from pragmaprobe.storage import relocate
 
 S = TypeVar("S", bound=RunOptions)
-Models = ModelSource | list[ModelSource] | Mapping[str, ModelSource] | None
+Models = ModelSource | list[ModelSource] | Mapping[str, ModelSource | list[ModelSource]] | None
 _MAY_HOLD_A_KEY = ("request_option", "base_url", "api_key_env")
 _LOADED = ("models", "tuned")
 """The options whose models can be handed over in memory, and be given labels."""
@@ -33,7 +36,7 @@ def gather(
     options = {"out": f"runs/{study}", **filed.options, **given}
     sources: dict[str, ModelSource] = {}
     for name in filter(rules.__contains__, options):
-        options[name] = _named(name, options[name], rules[name], filed.sources, sources)
+        options[name] = _named(name, options[name], rules[name], filed.sources, sources, kind.shares_labels)
     if "column" in options:
         options["column"] = column_pairs(options["column"])
 
@@ -61,10 +64,17 @@ def matched(settings: RunOptions, record: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _named(option: str, value: Any, rule: Rule, places: Mapping[str, str], sources: dict[str, ModelSource]) -> Any:
+def _named(
+    option: str, value: Any, rule: Rule, places: Mapping[str, str], sources: dict[str, ModelSource], shares_labels: bool
+) -> Any:
     """Turn an option's value into names, and note what each stands for. `places` are a settings file's sources."""
     if rule.names in _LOADED:
-        labelled = list(value.items() if isinstance(value, Mapping) else map(_labelled, as_list(value)))
+        if isinstance(value, Mapping):
+            labelled = [(label, source) for label, own in value.items() for source in as_list(own)]
+        else:
+            labelled = list(map(_labelled, as_list(value)))
+        if shares_labels:
+            labelled[1:] = _as_runs(labelled[1:])
         for label, source in labelled:
             source = places.get(label, source) if source == label else source
             if source != label and sources.setdefault(label, source) != source:
@@ -80,6 +90,26 @@ def _named(option: str, value: Any, rule: Rule, places: Mapping[str, str], sourc
         else:
             relocate(name, places[name])
     return value
+
+
+def _as_runs(labelled: list[tuple[str, ModelSource]]) -> list[tuple[str, ModelSource]]:
+    """Name a Trainer's folder, and each source that shares its label, as a run of that label.
+
+    Checkpoints of one folder are steps of one run, and must not pass for seeds.
+    """
+    paths = [split_step(str(Path(each))) if isinstance(each, str | Path) else None for _, each in labelled]
+    named = []
+    for place, ((label, source), path) in enumerate(zip(labelled, paths, strict=True)):
+        alike = [at for at, (other, _) in enumerate(labelled) if other == label]
+        is_shared = any(labelled[at][1] is not source and (not path or paths[at] != path) for at in alike)
+        if str(source) == label or not (is_shared or trainer_checkpoints(source)):
+            named.append((label, source))
+        elif path is None:
+            named.append((run_name(label, str(alike.index(place) + 1)), source))
+        else:
+            run = run_name(label, short_names(own[0] for at in alike if (own := paths[at]))[path[0]])
+            named.append((run if path[1] is None else step_name(run, path[1]), source))
+    return named
 
 
 def _labelled(source: Any) -> tuple[str, ModelSource]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pragmaprobe.data.checkpoint_names import without_step
 from pragmaprobe.options import Rule
 from pragmaprobe.storage import relocate
 
@@ -35,10 +36,10 @@ def as_first_spelled(
 
 def _recorded(kind: str, record: Mapping[str, Any]) -> list[str]:
     if kind == "data":
-        return [*_files(record.get("data")), *_files(record.get("stimuli"))]
+        return [name for section in ("data", "stimuli", "tests") for name in _files(record.get(section))]
     if kind == "lender":
         return list(filter(None, [record.get("settings", {}).get("chat_template")]))
-    return list(_local_models(record.get(kind, {})))
+    return list(dict.fromkeys(map(without_step, _local_models(record.get(kind, {})))))
 
 
 def _first_spelling(name: str, recorded: Sequence[str]) -> str:
@@ -58,10 +59,10 @@ def _ends_alike(whole: Path, relative: Path) -> bool:
 
 
 def _local_models(section: Mapping[str, Any]) -> Iterator[str]:
-    """A hub model has a revision, and a served one an address."""
-    return (
-        name for name, facts in section.items() if not {"base_url", "source"} & set(facts) and not facts.get("revision")
-    )
+    """A hub model has a revision, and a served one an address. An adapter's checkpoint has its base's revision."""
+    for name, facts in section.items():
+        if not {"base_url", "source"} & set(facts) and (not facts.get("revision") or without_step(name) != name):
+            yield name
 
 
 def _files(data: Any) -> Iterator[str]:

@@ -138,7 +138,7 @@ class TrainingQuestions:
 
     def _holds(self, test: str) -> bool:
         data = self.held.get("data", {})
-        return test in data or test in data.get("test", ())
+        return any(test in sets for sets in (data, data.get("test", ()), self.held.get("tests", ())))
 
     def _tell(self, section: str, name: str, facts: Any) -> None:
         self.facts[section][name] = facts

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import xxhash
 
 from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.geometry import Geometry, geometry
-from pragmaprobe.analysis.probing import Fitted, Score, fit_all
+from pragmaprobe.analysis.probing import Fitted, Predictions, Score, fit_all
 from pragmaprobe.analysis.resampling import Resamples, resample
 from pragmaprobe.analysis.rounding import varying
 from pragmaprobe.analysis.spaces import SPACES, Layers, Projection, Space, project
@@ -64,7 +64,13 @@ class Activations:
 
     @cached_property
     def geometries(self) -> Mapping[Space, Geometry]:
-        return {space: geometry(self.values, self.projection, space, self.resamples) for space in SPACES}
+        measured = partial(geometry, self.values, self.projection, resamples=self.resamples)
+        return {space: self.standardised if space == "standardised" else measured(space) for space in SPACES}
+
+    @cached_property
+    def standardised(self) -> Geometry:
+        """The headline space."""
+        return geometry(self.values, self.projection, "standardised", self.resamples)
 
     @cached_property
     def probes(self) -> Mapping[str, Fitted]:
@@ -75,6 +81,10 @@ class Activations:
         tasks = [(factor.codes, folds) for factor in self.design.factors]
         fitted = fit_all("linear", self.values, tasks, self.design.cells, scale=self.scale)
         return {factor.name: own for factor, own in zip(self.design.factors, fitted, strict=True)}
+
+    @cached_property
+    def predictions(self) -> Mapping[str, Predictions]:
+        return {name: probes.predict(self.values) for name, probes in self.probes.items()}
 
     def by_layer(self, keys: Mapping[str, Any], /, **columns: Any) -> pd.DataFrame:
         """A row for each layer. `factor` follows `layer`, as in all tables."""

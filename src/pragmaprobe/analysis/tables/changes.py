@@ -13,13 +13,14 @@ from pragmaprobe.analysis.shift import item_shifts
 from pragmaprobe.analysis.similarity import cka, direction_cosines
 from pragmaprobe.analysis.splits import obstacle, strictest
 from pragmaprobe.analysis.tables.activations import Activations, Piece, change_columns
+from pragmaprobe.analysis.tables.predictions import packed_predictions, prediction_notes
 from pragmaprobe.data.mapped import layer_of, layers_of
 from pragmaprobe.data.tidy import Tables, stacked
 
 
 def all_changes(tuned: Activations, base: Activations) -> Tables:
     measures = (_similarity, _directions, distance_changes, _probe_changes, caveats)
-    return stacked(piece for measure in measures for piece in measure(tuned, base))
+    return stacked(piece for measure in measures for piece in measure(tuned, base)) | predictions(tuned)
 
 
 def geometry_changes(tuned: Activations, base: Activations) -> Tables:
@@ -27,17 +28,18 @@ def geometry_changes(tuned: Activations, base: Activations) -> Tables:
     return stacked(piece for measure in (_similarity, _directions, distance_changes) for piece in measure(tuned, base))
 
 
-def intent_changes(tuned: Activations, base: Activations) -> Tables:
-    """Only the distances and the probes."""
-    return stacked(piece for measure in (distance_changes, _probe_changes) for piece in measure(tuned, base))
+def predictions(own: Activations) -> Tables:
+    """Those of the linear probes, from the folds that give their scores."""
+    keys = {"probe": "linear", "split": strictest(own.design)}
+    return stacked(packed_predictions(own, keys | {"factor": name}, found) for name, found in own.predictions.items())
 
 
 def distance_changes(tuned: Activations, base: Activations) -> Iterator[Piece]:
     """Only the relative distance has no unit, so it alone can be compared between models of different kinds."""
-    paired, moved = paired_layers(len(tuned.layers), len(base.layers)), _moved(tuned, base)
+    paired, moved = paired_layers(len(tuned.layers), len(base.layers)), moved_layers(tuned, base)
     names = [factor.name for factor in tuned.design.factors]
     measures = ["relative"] if len(names) > 1 else []
-    if _same_basis(tuned, base):
+    if same_basis(tuned, base):
         measures += ["distance", "cross_validated"]
     for space, after in tuned.geometries.items():
         before = base.geometries[space]
@@ -60,7 +62,7 @@ def distance_changes(tuned: Activations, base: Activations) -> Iterator[Piece]:
 
 def caveats(tuned: Activations, base: Activations) -> Iterator[Piece]:
     found = []
-    if not _same_basis(tuned, base):
+    if not same_basis(tuned, base):
         found.append(
             "is another kind of model than the base, so their dimensions do not correspond. It has no shift, no "
             "direction, no probe transfer and no change in absolute distance; the other measures still hold."
@@ -76,7 +78,7 @@ def caveats(tuned: Activations, base: Activations) -> Iterator[Piece]:
 
 
 def probe_notes(design: Design) -> list[str]:
-    return [f"Skipped: the probes, as {why}."] if (why := obstacle(design, "group")) else []
+    return [f"Skipped: the probes, as {why}."] if (why := obstacle(design, "group")) else prediction_notes(design)
 
 
 def _similarity(tuned: Activations, base: Activations) -> Iterator[Piece]:
@@ -84,7 +86,7 @@ def _similarity(tuned: Activations, base: Activations) -> Iterator[Piece]:
     layers = ((layer_of(base.values, old), layer_of(tuned.values, new)) for new, old in enumerate(paired))
     plain, scaled = zip(*((cka(*pair), cka(*pair, scale=True)) for pair in layers), strict=True)
     undefined = np.full(tuned.values.shape[:2], np.nan)
-    shifts = item_shifts(base.values, tuned.values) if _same_basis(tuned, base) else undefined
+    shifts = item_shifts(base.values, tuned.values) if same_basis(tuned, base) else undefined
     shift = tuned.resamples.item_mean(shifts)
     low, high = shift.interval()
     yield (
@@ -102,8 +104,8 @@ def _similarity(tuned: Activations, base: Activations) -> Iterator[Piece]:
 
 
 def _directions(tuned: Activations, base: Activations) -> Iterator[Piece]:
-    known = np.where(_moved(tuned, base), 1, np.nan)
-    for factor in tuned.design.factors if _same_basis(tuned, base) else ():
+    known = np.where(moved_layers(tuned, base), 1, np.nan)
+    for factor in tuned.design.factors if same_basis(tuned, base) else ():
         for (start, end), cosines in direction_cosines(base.values, tuned.values, factor, tuned.resamples).items():
             curves = cosines[0] * known, cosines[1]
             columns = {
@@ -117,11 +119,11 @@ def _directions(tuned: Activations, base: Activations) -> Iterator[Piece]:
 def _probe_changes(tuned: Activations, base: Activations) -> Iterator[Piece]:
     paired, resamples = paired_layers(len(tuned.layers), len(base.layers)), tuned.resamples
     for name, probes in base.probes.items():
-        before, after = probes.hits(base.values)[:, paired], tuned.probes[name].hits(tuned.values)
+        before, after = base.predictions[name].hits[:, paired], tuned.predictions[name].hits
         transfers: dict[str, object] = {}
         for column, recentre in (("transfer", False), ("recentred", True)):
             ends: tuple[object, ...] = (np.nan,) * 3
-            if _same_basis(tuned, base):
+            if same_basis(tuned, base):
                 score = accuracy(probes.hits(tuned.values, recentre=recentre), resamples)
                 ends = score.value, score.low, score.high
             transfers |= dict(zip((column, f"{column}_low", f"{column}_high"), ends, strict=True))
@@ -139,7 +141,7 @@ def _probe_changes(tuned: Activations, base: Activations) -> Iterator[Piece]:
         )
 
 
-def _same_basis(tuned: Activations, base: Activations) -> bool:
+def same_basis(tuned: Activations, base: Activations) -> bool:
     return tuned.basis == base.basis and tuned.values.shape == base.values.shape
 
 
@@ -154,8 +156,8 @@ def paired_layers(count: int, base_count: int) -> Int[np.ndarray, "layer"]:
     return paired
 
 
-def _moved(tuned: Activations, base: Activations) -> Bool[np.ndarray, "layer"]:
+def moved_layers(tuned: Activations, base: Activations) -> Bool[np.ndarray, "layer"]:
     """The layers that differ from the base's by more than rounding."""
-    if not _same_basis(tuned, base):
+    if not same_basis(tuned, base):
         return np.ones(len(tuned.layers), dtype=bool)
     return np.array([not agree(*pair) for pair in zip(layers_of(base.values), layers_of(tuned.values), strict=True)])

@@ -1,7 +1,7 @@
 """Pool the checkpoints of one condition, such as those that differ only in their training seed."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 from fnmatch import fnmatchcase
 
@@ -9,24 +9,31 @@ import numpy as np
 import pandas as pd
 
 from pragmaprobe.analysis.intervals import mean_interval
-from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, where
+from pragmaprobe.data.checkpoint_names import split_step
+from pragmaprobe.data.tidy import HEADLINE_SPACE, TEST_MEASURES, Tables, where
 from pragmaprobe.errors import PragmaprobeError
 
 _SEED = re.compile(r"(seed[-_= ]?)\d+", re.IGNORECASE)
-_STEP = re.compile(r"(checkpoint|ckpt|step|epoch)[-_= ]?\d+", re.IGNORECASE)
-_SCALES = {
-    "cka": (-1, 1),
-    "shift": (0, np.inf),
-    "shift_cosine": (-1, 1),
-    "accuracy": (0, 1),
-    "accuracy_change": (-1, 1),
-    "transfer": (0, 1),
+_RANGES = {
+    **dict.fromkeys(("accuracy", "transfer", *TEST_MEASURES), (0, 1)),
+    **dict.fromkeys(("cka", "shift_cosine"), (-1, 1)),
+    **dict.fromkeys(("shift", "distance"), (0, np.inf)),
+    # No two levels lie further apart than twice the mean distance between the cells.
+    "relative": (0, 2),
 }
 
 
+def value_range(measure: str, factor: str) -> tuple[float, float]:
+    """The values that a measure can take. A name that ends in `_change` is that of a difference in it."""
+    lowest, highest = _RANGES.get(measure.removesuffix("_change"), (-np.inf, np.inf))
+    if " - " in factor and measure.startswith(("relative", "distance")):
+        lowest = -highest
+    return (lowest - highest, highest - lowest) if measure.endswith("_change") else (lowest, highest)
+
+
 def condition_names(models: Iterable[str], patterns: Sequence[str]) -> dict[str, str]:
-    """Follow the user's NAME=PATTERN; other models go together if their names differ only in a number after "seed"."""
-    names = {model: _SEED.sub(r"\1*", model) for model in models}
+    """Follow the user's NAME=PATTERN; other models go together if their names differ only in a seed or a step."""
+    names = {model: split_step(_SEED.sub(r"\1*", model))[0] for model in models}
     taken: set[str] = set()
     for given in patterns:
         name, _, pattern = given.partition("=")
@@ -47,24 +54,17 @@ def across_seeds(tables: Tables, condition: Sequence[str]) -> pd.DataFrame | Non
     It covers the variation between the checkpoints, for these very sentences.
     """
     keys = [*condition, "measure", "factor", "layer"]
-    values = pd.concat(_measures(tables)).dropna(subset="value").groupby(keys, sort=False)["value"]
+    values = pd.concat(_measures(tables)).dropna(subset="value").groupby(keys, sort=False, dropna=False)["value"]
     rows = [
         (*key, len(own), *astuple(mean_interval(own.to_numpy(), np.arange(len(own)))))
         for key, own in values
         if len(own) > 1
     ]
     table = pd.DataFrame(rows, columns=[*keys, "checkpoints", "mean", "low", "high"])
-    for measure, scale in _SCALES.items():
-        own = table["measure"] == measure
-        table.loc[own, ["low", "high"]] = table.loc[own, ["low", "high"]].clip(*scale)
-    return table if rows else None
-
-
-def without_intervals_over_steps(pooled: pd.DataFrame, conditions: Mapping[str, str]) -> pd.DataFrame:
-    """Checkpoints whose names differ only in a step come from one run, so their spread supports no interval."""
-    runs = pd.DataFrame([(name, _STEP.sub("", model)) for model, name in conditions.items()], columns=["name", "run"])
-    dependent = pooled["condition"].isin(runs.loc[runs.duplicated(), "name"])
-    return pooled.assign(low=pooled["low"].mask(dependent), high=pooled["high"].mask(dependent))
+    if not rows:
+        return None
+    ends = np.transpose([value_range(*cell) for cell in zip(table["measure"], table["factor"], strict=True)])
+    return table.assign(low=table["low"].clip(*ends), high=table["high"].clip(*ends))
 
 
 def _measures(tables: Tables) -> Iterator[pd.DataFrame]:

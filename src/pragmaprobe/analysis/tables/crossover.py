@@ -14,7 +14,7 @@ from pragmaprobe.analysis.geometry import coordinates
 from pragmaprobe.analysis.permutation import null, permuted_cells
 from pragmaprobe.analysis.probing import accuracy
 from pragmaprobe.analysis.resampling import Curve, Resamples
-from pragmaprobe.analysis.spaces import SPACES
+from pragmaprobe.analysis.spaces import SPACES, Space
 from pragmaprobe.analysis.splits import strictest
 from pragmaprobe.analysis.tables.activations import WORDS, Activations, Piece, score_columns
 from pragmaprobe.analysis.tables.changes import caveats, distance_changes
@@ -36,16 +36,20 @@ def measure_baseline(name: str, activations: Activations) -> Tables:
     )
 
 
-def unpacked_gap(rows: pd.DataFrame, resamples: Resamples) -> Curve:
+def packed_curve(curve: Curve) -> list[str]:
+    """Each layer's value in the sample and in every resample, as a text for a run's parts."""
+    samples = np.vstack([curve.value, *curve.draws]).astype("<f4")
+    return [b64encode(layer.tobytes()).decode() for layer in samples.T]
+
+
+def unpacked_curve(rows: pd.DataFrame, resamples: Resamples) -> Curve:
     return resamples.curve(np.array([np.frombuffer(b64decode(row), "<f4") for row in rows["samples"]], dtype=float).T)
 
 
 def _gaps(activations: Activations) -> Iterator[Piece]:
     """The gap in every resample, kept so that a model can be paired with a rival that is measured at another time."""
     if len(activations.design.factors) > 1:
-        gap = activations.geometries["standardised"].gap
-        samples = np.vstack([gap.value, *gap.draws]).astype("<f4")
-        yield "gaps", activations.by_layer({}, samples=[b64encode(layer.tobytes()).decode() for layer in samples.T])
+        yield "gaps", activations.by_layer({}, samples=packed_curve(activations.standardised.gap))
 
 
 def _distances(activations: Activations) -> Iterator[Piece]:
@@ -77,13 +81,17 @@ def _leads(activations: Activations) -> Iterator[Piece]:
         columns = {"lead": lead.value, **dict(zip(("low", "high"), lead.interval(), strict=True)), "gap": gap.value}
         columns |= dict(zip(("band_low", "band_high"), gap.interval(simultaneous=True), strict=True))
         yield "leads", activations.by_layer({"space": space}, **columns)
+        yield "crossovers", crossover_row(activations, space)
 
-        claimed, described = find_crossover(gap, activations.layers), describe(lead, activations.layers)
-        row = {"space": space, "claimed": claimed is not None, **dict.fromkeys(_LAYER_COLUMNS)}
-        row |= asdict(claimed) if claimed else {}
-        row |= {"descriptive": described.layer, "descriptive_low": described.low, "descriptive_high": described.high}
-        row["share_without"] = described.share_without
-        yield "crossovers", pd.DataFrame([row]).astype(dict.fromkeys(_LAYER_COLUMNS, "Int64"))
+
+def crossover_row(activations: Activations, space: Space) -> pd.DataFrame:
+    geometry, layers = activations.geometries[space], activations.layers
+    claimed, described = find_crossover(geometry.gap, layers), describe(geometry.lead("relative"), layers)
+    row = {"space": space, "claimed": claimed is not None, **dict.fromkeys(_LAYER_COLUMNS)}
+    row |= asdict(claimed) if claimed else {}
+    row |= {"descriptive": described.layer, "descriptive_low": described.low, "descriptive_high": described.high}
+    row["share_without"] = described.share_without
+    return pd.DataFrame([row]).astype(dict.fromkeys(_LAYER_COLUMNS, "Int64"))
 
 
 def _cells(activations: Activations) -> Iterator[Piece]:

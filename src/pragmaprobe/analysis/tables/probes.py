@@ -23,6 +23,7 @@ from pragmaprobe.analysis.probing import (
 from pragmaprobe.analysis.resampling import ratio
 from pragmaprobe.analysis.splits import between, control_labels, direct_rows, obstacle, splits, strictest
 from pragmaprobe.analysis.tables.activations import Activations, Piece, change_columns, score_columns
+from pragmaprobe.analysis.tables.predictions import packed_predictions
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.tidy import Tables, stacked
 from pragmaprobe.errors import PragmaprobeError
@@ -100,12 +101,14 @@ def _factor(activations: Activations, factor: Factor, fitted: Probes) -> Iterato
     design, resamples, chance = activations.design, activations.resamples, 1 / len(factor.levels)
     for kind in fitted:
         for split in splits(design, factor, activations.seed):
-            hits = fitted[kind][factor.name, split].hits(activations.values)
+            predictions = fitted[kind][factor.name, split].predict(activations.values)
+            hits = predictions.hits
             score = accuracy(hits, resamples)
             keys = {"probe": kind, "split": split, "factor": factor.name}
             columns = score_columns(score, "accuracy")
             sides = {"above_chance": score.band_low > chance, "below_chance": score.band_high < chance}
             yield "probes", activations.by_layer(keys, **columns, chance=chance, **sides, defined=activations.defined)
+            yield packed_predictions(activations, keys, predictions)
             if kind == next(iter(fitted)) and split == strictest(design):
                 # Kept so that a model can be paired with a baseline that is measured later.
                 digits = hits.T.astype(np.uint8) + ord("0")
@@ -128,5 +131,7 @@ def _factor(activations: Activations, factor: Factor, fitted: Probes) -> Iterato
 def _cues(activations: Activations, fitted: Probes) -> Iterator[Piece]:
     second = activations.design.factors[1]
     for kind in fitted:
-        score = accuracy(fitted[kind][second.name, _CUES].hits(activations.values), activations.resamples)
+        predictions = fitted[kind][second.name, _CUES].predict(activations.values)
+        score = accuracy(predictions.hits, activations.resamples)
+        yield packed_predictions(activations, {"probe": kind, "split": _CUES, "factor": second.name}, predictions)
         yield "cues", activations.by_layer({"probe": kind, "factor": second.name}, **score_columns(score, "share"))

@@ -10,7 +10,7 @@ from pragmaprobe.analysis.probing import scored
 from pragmaprobe.analysis.resampling import resample
 from pragmaprobe.analysis.tables.activations import change_columns
 from pragmaprobe.analysis.tables.changes import paired_layers
-from pragmaprobe.analysis.tables.crossover import unpacked_gap
+from pragmaprobe.analysis.tables.crossover import unpacked_curve
 from pragmaprobe.data.tidy import Tables, headlines, rows_of
 
 BASE = "base"
@@ -33,8 +33,8 @@ def _advantages(tables: Tables, design: Design) -> Iterator[pd.DataFrame]:
         if key["model"] != base and len(rows := rows_of(tables, "gaps", **key | {"model": base})):
             rivals.append((BASE, rows))
         resamples = resample(design, key["seed"])
-        gap = unpacked_gap(own, resamples)
+        gap = unpacked_curve(own, resamples)
         for name, rows in rivals:
-            rival = unpacked_gap(rows, resamples).at(paired_layers(len(own), len(rows)))
+            rival = unpacked_curve(rows, resamples).at(paired_layers(len(own), len(rows)))
             columns = change_columns(scored(advantage(gap, rival)), "advantage")
             yield pd.DataFrame({**key, "rival": name, "layer": own["layer"], "rival_gap": rival.value, **columns})

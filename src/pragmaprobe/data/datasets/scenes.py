@@ -1,6 +1,7 @@
 """Scenes of two coloured shapes: how they are drawn, their captions, and which scenes a caption is true of."""
 
 import math
+import random
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +23,12 @@ SHAPES = ("circle", "square", "triangle", "star")
 ROWS, COLUMNS = ("top", "bottom"), ("left", "right")
 SIZE = 256
 
+_FILLERS = (
+    ("flat", "plain", "solid", "simple"),
+    ("form", "shape", "figure", "symbol"),
+    ("in the same image", "on a plain page", "on a white ground", "in the same picture"),
+)
+"""What can stand for a colour, a shape and a place, and says nothing of it."""
 _SYNONYMS = {
     **dict.fromkeys(("ball", "disc", "disk", "dot", "oval"), "circle"),
     **dict.fromkeys(("box", "rectangle"), "square"),
@@ -66,6 +73,20 @@ class Scene:
             "A {} {} and a {} {}.".format(*first[:2], *self.things[1][:2]),
             "A {} {} at the {} {} and a {} {} at the {} {}.".format(*first, *self.things[1]),
         )
+
+    def vaguer_captions(self) -> tuple[str, ...]:
+        """True ones with as many words as the fullest, in which some colours, shapes and places go unsaid."""
+        draw = random.Random(str(self))
+
+        def caption(unsaid: int) -> str:
+            slots = [
+                word for colour, shape, *place in self.things for word in (colour, shape, f"at the {' '.join(place)}")
+            ]
+            for slot in draw.sample(range(len(slots)), unsaid):
+                slots[slot] = draw.choice(_FILLERS[slot % len(_FILLERS)])
+            return "A {} {} {} and a {} {} {}.".format(*slots)
+
+        return tuple(map(caption, (2, 3, 4, 5)))
 
     def fits(self, descriptions: frozenset[Description]) -> bool:
         return all(any(description.issubset(thing) for thing in self.things) for description in descriptions)

@@ -1,5 +1,6 @@
 """Answer multiple-choice questions by each rule, and show how much the result owes to the rule and the order."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.analysis.power import planned_accuracy
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.catalogue import example_source, load_questions
 from pragmaprobe.data.questions import Listing, QuestionSet
 from pragmaprobe.data.tidy import Tables
@@ -97,14 +100,17 @@ def _prepare(run: EvaluateRun) -> None:
 
 def _analyse(run: EvaluateRun) -> Analysis:
     tables = choice_tables(run)
-    tables |= comparison_tables(tables["answers"], tables["accuracy"])
+    tables |= with_verdicts(comparison_tables(tables["answers"], tables["accuracy"]), run.settings.bound)
     return Analysis(tables, with_left_out(evaluate_finding(tables), run.record))
 
 
 def _dry_run(run: EvaluateRun) -> Tables:
+    subjects = {(key["model"], key["prompt_format"]) for job in run.inputs.jobs for key in job.outputs}
+    groups = {test_set.whole.name: test_set.questions.groups for test_set, _ in run.inputs.sets}
     return {
         "data": pd.DataFrame(test_set.counts for test_set, _ in run.inputs.sets),
         "workload": workload(run.inputs.jobs),
+        "detectable": planned_accuracy(groups, math.comb(len(subjects), 2) * len(run.inputs.methods)),
     }
 
 

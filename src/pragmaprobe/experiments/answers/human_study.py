@@ -1,5 +1,6 @@
 """Deal the answers out to blinded sheets, and later count the ranks that come back."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any, cast
 
 import pandas as pd
 
+from pragmaprobe.analysis.power import planned_difference
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.ranking_design import ITEM, SHEET_QUESTION, assign, read_candidates
@@ -69,13 +72,19 @@ def _export_and_import(run: HumanRun) -> Iterator[Job]:
 
 
 def _analyse(run: HumanRun) -> Analysis:
-    tables = _tables(run.folder, folder.held(run.folder)["key"])
+    tables = with_verdicts(_tables(run.folder, folder.held(run.folder)["key"]), run.settings.bound)
     return Analysis(tables, human_finding(tables, folder.lost_raters(run.folder, tables)))
 
 
 def _dry_run(run: HumanRun) -> Tables:
     dealt = cast(pd.DataFrame, run.inputs.dealt)
-    return {"data": _counts(dealt), "workload": _loads(dealt, pd.DataFrame({"code": []}))}
+    groups = {str(dataset): own["cluster"].nunique() for dataset, own in dealt.groupby("dataset", sort=False)}
+    pairs = math.comb(dealt["system"].nunique(), 2)
+    return {
+        "data": _counts(dealt),
+        "workload": _loads(dealt, pd.DataFrame({"code": []})),
+        "detectable": planned_difference(groups, pairs, "a difference in points, if raters share one taste"),
+    }
 
 
 def _deal(answers: Path, settings: HumanStudySettings) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.analysis.judge_rule import FEWEST
+from pragmaprobe.analysis.judge_rule import FEWEST, passable
 from pragmaprobe.data.datasets.scenarios import CREDIT
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
@@ -62,7 +62,8 @@ def _analyse(run: AuditRun) -> Analysis:
 
 def _dry_run(run: AuditRun) -> Tables:
     data = pd.DataFrame([{"dataset": "scenarios:train", "used": _questions(run)}])
-    return {"data": data, "workload": workload(_audit(run))}
+    size = {"detectable": [passable(_questions(run))], "unit": "share of questions that a judge needs right to pass"}
+    return {"data": data, "workload": workload(_audit(run)), "detectable": data[["dataset"]].assign(**size)}
 
 
 def _questions(run: AuditRun) -> int:

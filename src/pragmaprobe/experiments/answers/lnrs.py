@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.analysis.power import planned_difference
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.tidy import Tables, packed
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.free_answers import FREE_ANSWERS, answer_table, stand_ins
@@ -118,7 +120,7 @@ def _prepare(run: LnrsRun) -> None:
 
 
 def _analyse(run: LnrsRun) -> Analysis:
-    tables = judged_tables(run, run.inputs.length) | {"data": _counts(run.folder)}
+    tables = with_verdicts(judged_tables(run, run.inputs.length), run.settings.bound) | {"data": _counts(run.folder)}
     run.folder.note(seeds=sorted(tables[FREE_ANSWERS]["seed"].unique().tolist()))
     return Analysis(tables, with_left_out(judged_finding(tables), run.record))
 
@@ -134,7 +136,13 @@ def _dry_run(run: LnrsRun) -> Tables:
     }
     answers = [*((key, longest[key["dataset"]]) for job in inputs.jobs for key in job.outputs), *inputs.outside]
     counts = pd.DataFrame(test_set.counts for test_set in inputs.test_sets).drop(columns="listings")
-    return {"data": counts, "workload": workload([*inputs.jobs, *judge_jobs(inputs.judges, answers)])}
+    groups = {test_set.whole.name: test_set.questions.groups for test_set in inputs.test_sets}
+    subjects = {(key["model"], key["prompt_format"]) for key, _ in answers}
+    return {
+        "data": counts,
+        "workload": workload([*inputs.jobs, *judge_jobs(inputs.judges, answers)]),
+        "detectable": planned_difference(groups, len(subjects) - 1, "two models' difference in a score"),
+    }
 
 
 def _jobs(model: LocalModel | ServedModel, test_sets: Sequence[EvalSet], settings: LnrsSettings) -> Iterator[Job]:

@@ -9,14 +9,16 @@ from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.analysis.power import planned_accuracy
 from pragmaprobe.analysis.tables.activations import ANALYSIS_SEED, Activations
 from pragmaprobe.analysis.tables.changes import geometry_changes
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.datasets.pragmega import NON_LITERAL
 from pragmaprobe.data.questions import Listing
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.evaluation.answering import read_replies
 from pragmaprobe.evaluation.choice_parser import first_answer
-from pragmaprobe.evaluation.method_tables import method_tables
+from pragmaprobe.evaluation.method_tables import baseline_pairs, method_tables
 from pragmaprobe.evaluation.theories import METHODS, Method, load_method
 from pragmaprobe.experiments.answers.test_sets import (
     EvalSet,
@@ -116,14 +118,16 @@ def _prepare(run: PromptingRun) -> None:
 
 def _analyse(run: PromptingRun) -> Analysis:
     tables = choice_tables(run)
-    tables |= method_tables(tables["answers"], tables["accuracy"])
+    tables = with_verdicts(tables | method_tables(tables["answers"], tables["accuracy"]), run.settings.bound)
     return Analysis(compared_with(tables, REFERENCE), with_left_out(prompting_finding(tables), run.record))
 
 
 def _dry_run(run: PromptingRun) -> Tables:
+    groups = {test_set.whole.name: test_set.questions.groups for test_set in run.inputs.test_sets}
     return {
         "data": pd.DataFrame(test_set.counts for test_set in run.inputs.test_sets),
         "workload": workload(run.inputs.jobs),
+        "detectable": planned_accuracy(groups, len(baseline_pairs([each.name for each in run.inputs.methods]))),
     }
 
 

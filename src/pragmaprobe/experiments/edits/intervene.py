@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.analysis.verdicts import with_verdicts
+from pragmaprobe.analysis.power import planned_difference
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.edits.materials import load_pairs, load_sentences, read_depth_sweep
@@ -103,7 +104,10 @@ def _prepare(run: InterveneRun) -> None:
 def _analyse(run: InterveneRun) -> Analysis:
     tables = {name: table if name == "claims" else table.drop(columns="method") for name, table in run.tables().items()}
     if "claims" in tables:
-        tables["claims"] = with_verdicts(tables["claims"], run.settings.shuffles)
+        # Rows that were stored without their number of shuffles have the run's.
+        shuffles = tables["claims"].reindex(columns=["shuffles"])["shuffles"].fillna(run.settings.shuffles)
+        tables["claims"] = tables["claims"].assign(shuffles=shuffles.astype(int))
+    tables = with_verdicts(tables, run.settings.bound)
     if run.inputs.depth_sweep is not None:
         tables["depth_sweep"] = run.inputs.depth_sweep
     run.folder.note(seeds=sorted(tables["separation"]["seed"].unique().tolist()))
@@ -114,7 +118,13 @@ def _analyse(run: InterveneRun) -> Analysis:
 def _dry_run(run: InterveneRun) -> Tables:
     work = workload(run.inputs.jobs)[["model", "dataset", "prompt_tokens", "least_memory_gb"]]
     counts = pd.DataFrame(pairs.counts(run.settings.pairs) for pairs in run.inputs.sets)
-    return {"data": counts, "workload": work.rename(columns={"prompt_tokens": "estimated_tokens"})}
+    layers = max(len(edit_layers(run.settings, model.meta_model).edited) for model in run.models)
+    edited = dict(zip(counts["dataset"], counts["edited_pairs"], strict=True))
+    return {
+        "data": counts,
+        "workload": work.rename(columns={"prompt_tokens": "estimated_tokens"}),
+        "detectable": planned_difference(edited, layers, "an edit's effect, if shuffled labels have none"),
+    }
 
 
 def _methods(subject: LocalModel, tuned: Sequence[LocalModel], run: InterveneRun) -> tuple[list[str], list[str]]:

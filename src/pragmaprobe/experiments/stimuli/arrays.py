@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import pandas as pd
+
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.analysis.inputs import StatesLike, labelled, layered, require_texts, with_repeats_grouped
 from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS, Activations
+from pragmaprobe.analysis.tables.predictions import with_predictions
 from pragmaprobe.analysis.words import bag_of_words
 from pragmaprobe.data.states import States
 from pragmaprobe.data.stimuli import StimulusSet
@@ -23,6 +26,7 @@ GIVEN = "given"
 class Given:
     design: Design
     items: list[str]
+    groups: list[str]
     texts: list[str] | None
     models: list[tuple[Key, Activations]]
     baselines: dict[str, Activations]
@@ -39,6 +43,9 @@ class Given:
             measured = measure_baseline(name, activations) if measure_baseline else {}
             parts += [({**key, "baseline": name}, measured) for key, _ in self.models]
         return gathered(parts)
+
+    def with_predictions(self, tables: Tables) -> Tables:
+        return with_predictions(tables, self.design, self.items, self.groups)
 
     def content_hash(self) -> str:
         design = [*(factor.codes for factor in self.design.factors), *self.design.units.values()]
@@ -88,7 +95,23 @@ def given(
         baselines[UNTRAINED] = _activations(UNTRAINED, untrained, design, seed, None)
         if any(activations.layers != baselines[UNTRAINED].layers for _, activations in models):
             raise PragmaprobeError("The untrained states must have the same layers as the others.")
-    return Given(design, items, texts, models, baselines, repeat_notes(stimuli) if stimuli else [])
+    return Given(
+        design,
+        items,
+        _group_names(labels, design, items),
+        texts,
+        models,
+        baselines,
+        repeat_notes(stimuli) if stimuli else [],
+    )
+
+
+def _group_names(labels: Labels | StimulusSet, design: Design, items: Sequence[str]) -> list[str]:
+    """Each group is named as its first row names it, or else after that row."""
+    table = labels.labels if isinstance(labels, StimulusSet) else pd.DataFrame(labels)
+    columns = {str(name).strip().casefold(): values for name, values in table.items()}
+    names = pd.Series(list(columns.get("group", columns.get("item", items)))).astype(str)
+    return names.groupby(design.groups).transform("first").tolist()
 
 
 def _activations(name: str, states: StatesLike, design: Design, seed: int, basis: object) -> Activations:

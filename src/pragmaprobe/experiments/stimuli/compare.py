@@ -1,39 +1,54 @@
 """Compare any number of checkpoints or adapters with a base, with one of them in memory at a time."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.analysis.inputs import StatesLike
-from pragmaprobe.analysis.tables.activations import Activations
-from pragmaprobe.analysis.tables.changes import all_changes, probe_notes
-from pragmaprobe.analysis.tables.conditions import (
-    across_seeds,
-    condition_names,
-    without_intervals_over_steps,
-)
+from pragmaprobe.analysis.power import planned_accuracy
+from pragmaprobe.analysis.tables.changes import probe_notes
+from pragmaprobe.analysis.tables.conditions import condition_names
+from pragmaprobe.analysis.tables.steps import step_tables
+from pragmaprobe.analysis.three_verdicts import with_verdicts
+from pragmaprobe.data.checkpoint_names import place_of
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.evaluation.checkpoint_tables import Lineup, checkpoint_tables, distinct_runs
+from pragmaprobe.evaluation.ties import tie_sentences
 from pragmaprobe.experiments.compare import CompareSettings
 from pragmaprobe.experiments.stimuli.arrays import given
 from pragmaprobe.experiments.stimuli.inputs import (
     Inputs,
-    StimulusRun,
     load_inputs,
+    planned_probe,
     require_same_base,
     stimulus_facts,
     stimulus_workload,
 )
 from pragmaprobe.experiments.stimuli.jobs import measured_tables, model_jobs, page_notes
+from pragmaprobe.experiments.stimuli.questions import OPTIONS, Questions, load_tests
 from pragmaprobe.findings.compare import compare_sentences
-from pragmaprobe.reports.views import first_seed
+from pragmaprobe.options import BOUND
 from pragmaprobe.runs.jobs import Job
 from pragmaprobe.runs.publishing import publish_states
 from pragmaprobe.runs.result import Analysis, Result
+from pragmaprobe.runs.run import Run
 from pragmaprobe.runs.settings import Models
 from pragmaprobe.runs.study import Study
+from pragmaprobe.runs.training_questions import left_out_sentences, without_left_out
+
+
+@dataclass(frozen=True)
+class CompareInputs(Inputs):
+    questions: Questions
+
+
+CompareRun = Run[Any, Any]
 
 
 def compare(model: Models = None, *, config: Path | str | None = None, **options: Any) -> Result:
@@ -49,63 +64,101 @@ def compare_from_states(
     same_basis: bool = True,
     condition: Sequence[str] = (),
     seed: int = 0,
+    bound: float = BOUND,
     out: Path | str | None = None,
 ) -> Result:
     """Compare states from any tool, given as a dict by model with the base first.
 
     Arrays of one shape are taken to come from checkpoints of one model, whose dimensions correspond. For models that
-    were trained apart, pass `same_basis=False`.
+    were trained apart, pass `same_basis=False`. A name such as "DPO, run a, step 100" puts a checkpoint on a path.
     """
     if not isinstance(states, Mapping) or len(states) < 2:
         raise PragmaprobeError("Pass a dict with the base's states first, and then at least one other model's.")
     data = given(states, labels, factors, seed, same_basis=same_basis)
     patterns = [condition] if isinstance(condition, str) else condition
-    base = str(next(iter(states)))
-    found = _analysis(data.tables(measure), data.design, base, patterns, data.notes(baselines=False))
+    lineup, _ = _lineup(list(map(str, states)), patterns, {})
+    tables = data.with_predictions(checkpoint_tables(data.tables(step_tables), lineup, data.design, None))
+    found = _analysis(with_verdicts(tables, bound), lineup, data.design, data.notes(baselines=False))
     return publish_states("compare", found, data.content_hash, out)
 
 
-def measure(activations: Activations, base: Activations | None) -> Tables:
-    return all_changes(activations, base) if base else {}
+def _lineup(
+    names: Sequence[str], patterns: Sequence[str], weights: Mapping[str, object]
+) -> tuple[Lineup, Sequence[str]]:
+    base, *others = names
+    places, notes = distinct_runs({name: place_of(name) for name in others}, weights)
+    if any(place.model == base for place in places.values()):
+        raise PragmaprobeError(f"The base and a tuned model are both named {base!r}; give the base its own label.")
+    return Lineup(base, places, condition_names(dict.fromkeys(each.model for each in places.values()), patterns)), notes
 
 
 def _analysis(
-    tables: Tables,
-    design: Design,
-    base: str,
-    patterns: Sequence[str],
-    notes: Sequence[str],
+    tables: Tables, lineup: Lineup, design: Design, notes: Sequence[str], closing: Sequence[str] = ()
 ) -> Analysis:
-    conditions = condition_names(tables["similarity"]["model"].unique(), patterns)
-    named = {
-        name: table.assign(condition=table["model"].map(conditions))
-        for name, table in tables.items()
-        if "model" in table
-    }
-    if (pooled := across_seeds(named, ["condition", "prompt_format", "seed"])) is not None:
-        tables = tables | {"conditions": without_intervals_over_steps(pooled, conditions)}
-    finding = " ".join(compare_sentences(first_seed(tables), base, [factor.name for factor in design.factors]))
-    facts = {"base": base, "conditions": conditions, "notes": [*notes, *probe_notes(design)]}
-    return Analysis(compared_with(tables, base), finding, facts)
+    sentences = compare_sentences(tables, lineup.base, lineup.conditions, [factor.name for factor in design.factors])
+    facts = {"base": lineup.base, "conditions": lineup.conditions}
+    facts["notes"] = [*notes, *lineup.notes, *probe_notes(design)]
+    return Analysis(compared_with(tables, lineup.base), " ".join([*sentences, *closing]), facts)
 
 
-def _load(run: StimulusRun) -> Inputs:
-    base, *others = run.settings.model
-    if not others:
-        raise PragmaprobeError(f"There is nothing to compare with {base}; add another --model after it.")
-    condition_names(others, run.settings.condition)
+def _load(run: CompareRun) -> CompareInputs:
+    if len(run.settings.model) < 2:
+        raise PragmaprobeError(
+            f"There is nothing to compare with {run.settings.model[0]}; add another --model after it."
+        )
     if run.loading["dtype"] == "auto":
         run.loading["dtype"] = "float32"
-    return load_inputs(run, lambda _, all_have_templates: ("chat",) if all_have_templates else ("raw",))
+    inputs = load_inputs(
+        run, lambda _, all_have_templates: ("chat",) if all_have_templates else ("raw",), with_steps=True
+    )
+    _lineup([model.name for model in inputs.models], run.settings.condition, {})
+    return CompareInputs(inputs.materials, inputs.models, load_tests(run, inputs.models))
 
 
-def _measure(run: StimulusRun) -> list[Job]:
-    return model_jobs(run, measure, paired=True, with_floor=True)
+def _prepare(run: CompareRun) -> None:
+    require_same_base(run)
+    run.inputs.questions.pin(run.folder)
 
 
-def _analyse(run: StimulusRun) -> Analysis:
-    tables, settings = measured_tables(run), run.settings
-    return _analysis(tables, run.inputs.materials.design, settings.model[0], settings.condition, page_notes(run))
+def _measure(run: CompareRun) -> list[Job]:
+    """A model answers first, as it is freed once it has read the stimuli."""
+    jobs = []
+    for model, reading in zip(
+        run.inputs.models, model_jobs(run, step_tables, paired=True, with_floor=True), strict=True
+    ):
+        jobs += [*run.inputs.questions.jobs.get(model.name, ()), reading]
+    return jobs
+
+
+def _analyse(run: CompareRun) -> Analysis:
+    materials, tables = run.inputs.materials, without_left_out(measured_tables(run), run.record)
+    weights = {name: facts["weights_hash"] for name, facts in run.record["models"].items()}
+    names = [run.settings.model[0], *tables["similarity"]["model"].unique()]
+    lineup, notes = _lineup(names, run.settings.condition, weights)
+    kept = [lineup.base, *lineup.places]
+    tables = {
+        name: own[own["model"].isin(kept)].reset_index(drop=True) if "model" in own else own
+        for name, own in tables.items()
+    }
+    texts = tables.pop(OPTIONS, None)
+    tables = materials.with_predictions(checkpoint_tables(tables, lineup, materials.design, texts))
+    closing = [*(tie_sentences(tables["answers"]) if "answers" in tables else ()), *left_out_sentences(run.record)]
+    return _analysis(
+        with_verdicts(tables, run.settings.bound), lineup, materials.design, page_notes(run), [*closing, *notes]
+    )
+
+
+def _dry_run(run: CompareRun) -> Tables:
+    tables, questions = stimulus_workload(run), run.inputs.questions
+    planned = [planned_probe(run)]
+    if questions.sets:
+        tokens = [sum(job.tokens for job in jobs) for jobs in questions.jobs.values()]
+        tables["workload"] = tables["workload"].assign(test_tokens=list(map(int, tokens)))
+        lineup, _ = _lineup([model.name for model in run.inputs.models], run.settings.condition, {})
+        metrics = sum(1 + any(each.gold_type for each in test.questions.questions) for test in questions.sets)
+        groups = {test.questions.name: test.questions.groups for test in questions.sets}
+        planned.append(planned_accuracy(groups, len(set(lineup.conditions.values())) * metrics))
+    return tables | {"detectable": pd.concat(planned, ignore_index=True)}
 
 
 STUDY = Study(
@@ -113,8 +166,8 @@ STUDY = Study(
     settings=CompareSettings,
     load=_load,
     facts=stimulus_facts,
-    prepare=require_same_base,
+    prepare=_prepare,
     stages=[_measure],
     analyse=_analyse,
-    dry_run=stimulus_workload,
+    dry_run=_dry_run,
 )

@@ -1,6 +1,7 @@
 """Map form against intent across layers: the test of Mazzaccara and Bernardi, and its controls."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,12 @@ import pandas as pd
 
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.analysis.inputs import StatesLike
+from pragmaprobe.analysis.power import planned_difference
+from pragmaprobe.analysis.resampling import fewest_in_a_cell, resampled_units
 from pragmaprobe.analysis.tables.controls import controls
 from pragmaprobe.analysis.tables.crossover import MOST_POINTS, measure, measure_baseline
 from pragmaprobe.analysis.tables.rivals import with_advantages
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.experiments.crossover import CrossoverSettings
@@ -26,6 +30,7 @@ from pragmaprobe.experiments.stimuli.inputs import (
 from pragmaprobe.experiments.stimuli.jobs import baseline_jobs, measured_tables, model_jobs, page_notes
 from pragmaprobe.experiments.stimuli.subjects import FORMATS
 from pragmaprobe.findings.crossover import crossover_finding
+from pragmaprobe.options import BOUND
 from pragmaprobe.runs.jobs import Job
 from pragmaprobe.runs.publishing import publish_states
 from pragmaprobe.runs.result import Analysis, Result
@@ -48,6 +53,7 @@ def crossover_from_states(
     factors: Sequence[str] = (),
     untrained: StatesLike | None = None,
     seed: int = 0,
+    bound: float = BOUND,
     out: Path | str | None = None,
 ) -> Result:
     """Run the crossover analysis on states from any tool: one array, or a dict of them with the base first.
@@ -56,7 +62,7 @@ def crossover_from_states(
     """
     data = given(states, labels, factors, seed, untrained=untrained)
     tables = data.tables(measure, measure_baseline)
-    found = _analysis(tables, data.design, data.items, data.texts, data.notes(baselines=True))
+    found = _analysis(tables, data.design, data.items, data.texts, data.notes(baselines=True), bound)
     return publish_states("crossover", found, data.content_hash, out)
 
 
@@ -66,11 +72,13 @@ def _analysis(
     items: Sequence[str],
     texts: Sequence[str] | None,
     notes: Sequence[str],
+    bound: float,
 ) -> Analysis:
     factors, base = [factor.name for factor in design.factors], tables["distances"]["model"].iloc[0]
     if len(factors) > 1:
         tables = with_advantages(tables, design)
         tables = tables | {"controls": controls(tables, factors)}
+    tables = with_verdicts(tables, bound)
     if len(factors) > 2:
         notes = [*notes, f"The crossover is that of the first two factors, {factors[0]} and {factors[1]}."]
     if len(design) > MOST_POINTS:
@@ -106,7 +114,16 @@ def _measure(run: StimulusRun) -> list[Job]:
 def _analyse(run: StimulusRun) -> Analysis:
     stimuli, tables = run.inputs.materials.stimuli, measured_tables(run)
     items = [stimulus.item for stimulus in stimuli.stimuli]
-    return _analysis(tables, run.inputs.materials.design, items, stimuli.texts, page_notes(run))
+    return _analysis(tables, run.inputs.materials.design, items, stimuli.texts, page_notes(run), run.settings.bound)
+
+
+def _dry_run(run: StimulusRun) -> Tables:
+    materials, layers = run.inputs.materials, run.inputs.models[0].meta_model.depth + 1
+    unit = min(resampled_units(materials.design) or ["group"], key=partial(fewest_in_a_cell, materials.design))
+    units = {materials.stimuli.name: fewest_in_a_cell(materials.design, unit)}
+    return stimulus_workload(run) | {
+        "detectable": planned_difference(units, layers, f"one factor's lead, over {unit}s")
+    }
 
 
 STUDY = Study(
@@ -117,5 +134,5 @@ STUDY = Study(
     prepare=require_same_base,
     stages=[_measure],
     analyse=_analyse,
-    dry_run=stimulus_workload,
+    dry_run=_dry_run,
 )

@@ -1,19 +1,25 @@
 """Work out all that a study of stimuli will read, and refuse bad input, before any weights are loaded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import pandas as pd
 
+from pragmaprobe.analysis.power import planned_accuracy
+from pragmaprobe.analysis.probing import SHARED_TRAINING
+from pragmaprobe.analysis.resampling import fewest_in_a_cell
+from pragmaprobe.data.checkpoint_names import step_name
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.options import StimulusSettings
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.subjects import Format, Subject, lend_templates, notes_of, subject
 from pragmaprobe.models.devices import pick_device, pick_dtype
+from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.random_init import random_init
+from pragmaprobe.models.trainer_folders import description_hash, trainer_checkpoints
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.models import LocalModel, ModelSpec, meta_model_of
 from pragmaprobe.runs.provenance import DATED
@@ -73,12 +79,17 @@ class Inputs:
 StimulusRun = Run[Any, Inputs]
 
 
-def load_inputs(run: StimulusRun, default_formats: Formats) -> Inputs:
+def load_inputs(run: StimulusRun, default_formats: Formats, *, with_steps: bool = False) -> Inputs:
+    """`with_steps`, a Trainer's folder stands for its checkpoints."""
     settings: StimulusSettings = run.settings
     materials = load_materials(settings, settings.limit, settings.sample_seed, settings.data_dir)
     pick_device(settings.device)
     borrowing = run.loading | {"chat_template": settings.chat_template}
-    meta_models = {name: meta_model_of(run.source(name), borrowing) for name in settings.model}
+    sources, meta_models, described = {}, {}, {}
+    for name, source, description in _sources(run, with_steps):
+        if description not in described:
+            described[description] = meta_model_of(source, borrowing)
+        sources[name], meta_models[name] = source, described[description]
     lenders = dict.fromkeys(meta_models, settings.chat_template or "")
     if settings.chat_template is None:
         meta_models, lenders = lend_templates(meta_models)
@@ -89,12 +100,30 @@ def load_inputs(run: StimulusRun, default_formats: Formats) -> Inputs:
         formats = settings.prompt_format or default_formats(bool(meta_model.chat_template), every)
         own = subject(name, meta_model, materials.stimuli, formats, settings.system, settings.template_option)
         models.append(
-            StimulusModel(name, run.source(name), meta_model, run.loading, subject=own, lender=lenders.get(name))
+            StimulusModel(name, sources[name], meta_model, run.loading, subject=own, lender=lenders.get(name))
         )
     in_a_chat = any("chat" in model.subject.items for model in models)
     if (settings.system is not None or settings.template_option) and not in_a_chat:
         raise PragmaprobeError("--system and --template-option need the chat format; raw text has no template.")
     return Inputs(materials, models)
+
+
+def _sources(run: StimulusRun, with_steps: bool) -> Iterator[tuple[str, ModelSource, str]]:
+    """Each model's name and source, and a text that is equal where two are the same but for their weights."""
+    for place, name in enumerate(run.settings.model):
+        # The base is one model, and so is whatever the run already holds as one.
+        is_single = not with_steps or not place or name in run.record.get("models", ())
+        if checkpoints := {} if is_single else trainer_checkpoints(run.source(name)):
+            yield from ((step_name(name, step), each, description_hash(each)) for step, each in checkpoints.items())
+        else:
+            yield name, run.source(name), name
+
+
+def planned_probe(run: StimulusRun) -> pd.DataFrame:
+    """For a dry run: the smallest change in a probe's accuracy that the band over all layers would show."""
+    materials, layers = run.inputs.materials, run.inputs.models[0].meta_model.depth + 1
+    groups = {materials.stimuli.name: fewest_in_a_cell(materials.design, "group")}
+    return planned_accuracy(groups, layers, SHARED_TRAINING)
 
 
 def stimulus_facts(run: StimulusRun) -> dict[str, Any]:

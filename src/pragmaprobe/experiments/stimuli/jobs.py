@@ -25,8 +25,8 @@ from pragmaprobe.runs.parts import Part
 
 Measure = Callable[[Activations, Activations | None], Tables]
 """Measures a model's states, given the base's in the same format and with the same seed, if there is one."""
-ANALYSIS = 2
-"""Raised whenever a measure is corrected. A part that holds an earlier number is measured again."""
+ANALYSIS = 3
+"""Raised whenever a measure is corrected or added. A part that holds an earlier number is measured again."""
 
 
 def model_jobs(run: StimulusRun, measure: Measure, *, paired: bool, with_floor: bool = False) -> list[Job]:
@@ -61,7 +61,7 @@ def baseline_jobs(
 
 
 def measured_tables(run: StimulusRun) -> Tables:
-    keys = [part["key"] for part in run.folder.parts()]
+    keys = [part["key"] for part in run.folder.parts() if "seed" in part["key"]]
     run.folder.note(
         prompt_formats=[each for each in FORMATS if any(key["prompt_format"] == each for key in keys)],
         seeds=sorted({key["seed"] for key in keys}),
@@ -77,7 +77,7 @@ def page_notes(run: StimulusRun) -> list[str]:
             notes.append(f"In the chat format, {name} uses the template of {lender}.")
         if not model["has_chat_template"] and name not in record.get("chat_prompts", {}):
             notes.append(f"{name} has no chat template, and was not read in one. --chat-template NAME lends one.")
-    keys = [part["key"] for part in run.folder.parts() if _is_outdated(part)]
+    keys = [part["key"] for part in run.folder.parts() if "seed" in part["key"] and _is_outdated(part)]
     if outdated := {f"{key['model']} ({key['prompt_format']}, seed {key['seed']})" for key in keys}:
         notes.append(
             f"Measured by an earlier pragmaprobe, without its corrections: {', '.join(sorted(outdated))}. Name "

@@ -9,10 +9,12 @@ import pandas as pd
 
 from pragmaprobe.analysis.design import MOST_ROWS, Design, crossed, nested
 from pragmaprobe.analysis.resampling import FEWEST, fewest_in_a_cell, has_enough, resampled_units
+from pragmaprobe.analysis.tables.predictions import with_predictions
 from pragmaprobe.analysis.words import MOST_WORDS, most_words
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.stimulus_catalogue import PUBLISHED_PER_CELL, is_published, load_stimuli
+from pragmaprobe.data.tidy import Tables
 from pragmaprobe.experiments.options import StimulusOptions
 from pragmaprobe.sentences import listed
 
@@ -23,6 +25,9 @@ class Materials:
     design: Design
     counts: pd.DataFrame
     notes: list[str]
+
+    def with_predictions(self, tables: Tables) -> Tables:
+        return with_predictions(tables, self.design, [each.item for each in self.stimuli.stimuli], self.stimuli.groups)
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -4,14 +4,16 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from pragmaprobe.analysis.power import planned_accuracy
 from pragmaprobe.analysis.tables.changes import probe_notes
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.tidy import CHANGES, Tables, compared_with
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.arm_tables import build_tables, depth_rows, stimulus_tables
@@ -130,15 +132,15 @@ def sweep_tables(run: SweepRun, varied: str) -> Tables:
         layers=arms["layers"].unique().tolist(),
         seeds=sorted(arms["seed"].unique().tolist()),
     )
-    return tables
+    return with_verdicts(data.materials.with_predictions(tables), run.settings.bound)
 
 
-def sweep_analysis(run: SweepRun, tables: Tables, finding: str) -> Analysis:
+def sweep_analysis(run: SweepRun, tables: Tables, finding: str, varied: str) -> Analysis:
     materials = run.inputs.data.materials
     read = token_notes(notes_of(condition.subject for condition in run.inputs.conditions))
     notes = [f"The stimuli are {materials.stimuli.name}.", *materials.notes, *read, *probe_notes(materials.design)]
     named = compared_with(tables, "base", [*CHANGES, "depth", "phenomena", "retention"])
-    return Analysis(named, with_left_out(in_full(finding, tables, run.record), run.record), {"notes": notes})
+    return Analysis(named, with_left_out(in_full(finding, tables, run.record, varied), run.record), {"notes": notes})
 
 
 def sweep_workload(run: SweepRun) -> Tables:
@@ -156,12 +158,17 @@ def sweep_workload(run: SweepRun) -> Tables:
                 (answers_key(condition.key(arm_or_base), test.name), stand_ins(test.questions, settings.max_new_tokens))
             )
     judging = {"judging": workload(list(judge_jobs(inputs.judges, answers)))} if inputs.judges else {}
-    return {"data": inputs.data.counts, "workload": pd.DataFrame(rows), **judging}
+    arms = len(
+        {(each.model, each.prompt_format, replace(arm, seed=0)) for each in inputs.conditions for arm in each.arms}
+    )
+    metrics = sum(1 + any(each.gold_type for each in test.questions) for test in inputs.data.tests)
+    detectable = planned_accuracy({test.name: test.groups for test in inputs.data.tests}, arms * metrics)
+    return {"data": inputs.data.counts, "workload": pd.DataFrame(rows), **judging, "detectable": detectable}
 
 
 def _analyse(run: SweepRun) -> Analysis:
     tables = sweep_tables(run, varied="layers")
-    return sweep_analysis(run, tables, depth_finding(tables["contrasts"]))
+    return sweep_analysis(run, tables, depth_finding(tables["contrasts"]), varied="layers")
 
 
 def _require_bases(parts: Sequence[Part]) -> None:

@@ -1,7 +1,7 @@
 """Work out a run's speakers, listeners and cost, and refuse bad input, before any weights are loaded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -10,6 +10,7 @@ import pandas as pd
 
 from pragmaprobe.data.image_catalogue import ImageFolders
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.evaluation.search_table import SEARCH_SEED
 from pragmaprobe.experiments.refgame import RefgameSettings
 from pragmaprobe.experiments.tuned.bases import (
     TunableModel,
@@ -19,6 +20,7 @@ from pragmaprobe.experiments.tuned.bases import (
     scopes_of,
     tunable_model,
 )
+from pragmaprobe.experiments.tuned.recipes import rates_of
 from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.loading import load_model
@@ -83,6 +85,13 @@ class Plan:
     listeners: list[str]
     """The first chooses the pairs, and reranks."""
     players: Players
+    rates: Mapping[Arm, Sequence[float]]
+    """One rate, or those of a search."""
+
+    @property
+    def trials(self) -> list[tuple[Arm, float]]:
+        searched = {replace(arm, seed=SEARCH_SEED): rates for arm, rates in self.rates.items() if len(rates) > 1}
+        return [(arm, rate) for arm, rates in searched.items() for rate in rates]
 
     @cached_property
     def prompt(self) -> tuple[int, ...]:
@@ -121,10 +130,11 @@ class Plan:
 
     def workload(self) -> pd.DataFrame:
         settings, meta_model, rows = self.settings, self.viewer.model, []
-        images = len(self.materials.train) + len(self.materials.test)
+        images = len(self.materials.train) + len(self.materials.test) + len(self.materials.dev or ())
         stored = 4 * images * len(self.prompt) * meta_model.width
         for arm in self.arms:
-            rows.append(arm.key | footprint_row(meta_model, arm, self.sketch, settings, settings.keep_weights))
+            size = footprint_row(meta_model, arm, self.sketch, settings, settings.keep_weights)
+            rows.append(arm.key | {"rates": " ".join(f"{rate:g}" for rate in self.rates[arm])} | size)
         return pd.DataFrame(rows).assign(features_gb=round(0 if settings.recompute_features else stored / 1e9, 2))
 
 
@@ -137,7 +147,16 @@ def make_plan(run: Run[RefgameSettings, Plan]) -> Plan:
     limits = settings.train_limit or settings.limit, settings.limit
     trained_on, _ = training_hashes(meta_model, (), settings.data_dir)
     sets = settings.train[0], next(iter(settings.test), None)
-    materials = load_game_images(*sets, folders, limits, settings.pool, settings.sample_seed, trained_on)
+    scopes = scopes_of(settings, meta_model.depth)
+    chosen = [
+        Arm(sets[0], objective, scope, seed)
+        for seed, objective, scope in product(settings.seed, settings.objective, scopes)
+    ]
+    rates = [rates_of(run.record, settings, base.name, meta_model, arm) for arm in chosen]
+    with_dev = "dev" in run.record or any(len(own) > 1 for own in rates)
+    materials = load_game_images(
+        *sets, folders, limits, settings.pool, settings.sample_seed, trained_on, with_dev=with_dev
+    )
     drawn = materials.train.drawn and materials.test.drawn
     listeners = settings.listener or [EXACT if drawn else "clip", OWN]
     for name in listeners:
@@ -147,13 +166,12 @@ def make_plan(run: Run[RefgameSettings, Plan]) -> Plan:
             require_clip()
         elif name not in (EXACT, OWN):
             viewer_of(load_model(name, device="meta", trust_remote_code=settings.trust_remote_code), settings)
-    scopes = scopes_of(settings, meta_model.depth)
     if settings.keep_weights:
         require_keepable(meta_model, scopes)
-    chosen = product(settings.seed, settings.objective, scopes)
-    arms = [Arm(materials.train.name, objective, scope, seed) for seed, objective, scope in chosen]
+    arms = [replace(arm, train=materials.train.name) for arm in chosen]
     players = Players(base.name, base, listeners, settings, run.loading)
-    plan = Plan(settings, materials, viewer_of(meta_model, settings, speaking=True), arms, listeners, players)
+    viewer = viewer_of(meta_model, settings, speaking=True)
+    plan = Plan(settings, materials, viewer, arms, listeners, players, dict(zip(arms, rates, strict=True)))
     refuse_long_items(meta_model, [Item(plan.prompt, (0,) * settings.max_new_tokens)])
     if warning := settings.warmup_warning(settings.steps(len(plan.sketch.questions))):
         say(warning)

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pragmaprobe.analysis.shift import relative_shift
 from pragmaprobe.analysis.similarity import cka
 from pragmaprobe.data.arm_key import UNTUNED
+from pragmaprobe.data.images import ImageSet
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.refgame import RefgameSettings
 from pragmaprobe.experiments.stimuli.subjects import noise_floor
 from pragmaprobe.experiments.tuned.bases import without_autocast
-from pragmaprobe.experiments.tuned.recipes import recipe_of
 from pragmaprobe.experiments.tuned.refgame_inputs import Plan, is_absolute
+from pragmaprobe.experiments.tuned.refgame_search import Search, chosen_rate, trial_key
 from pragmaprobe.models.generation.replies import Sampling
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
@@ -25,7 +27,7 @@ from pragmaprobe.models.vision.encoding import Viewer
 from pragmaprobe.progress import Advance, say
 from pragmaprobe.refgame.game import Pools, nearest_pools, random_pools
 from pragmaprobe.refgame.listener import Hearing, Listener
-from pragmaprobe.refgame.pairs import caption_pairs
+from pragmaprobe.refgame.pairs import matched_pairs, offered_captions, paper_pairs
 from pragmaprobe.refgame.speaker import Speaker, best_resolved
 from pragmaprobe.refgame.tables import pairs_table, parts_of
 from pragmaprobe.runs.folder import RunFolder
@@ -56,6 +58,18 @@ def speaking_jobs(run: GameRun) -> list[Job]:
         )
         for arm in plan.arms
     ]
+    trials = [
+        replace(
+            job(
+                f"trying {arm.method} at a rate of {rate:g}",
+                tuning,
+                [trial_key(arm, rate)],
+                partial(Game.try_rate, arm=arm, rate=rate),
+            ),
+            scratch=[_checkpoint(path, arm, rate).path],
+        )
+        for arm, rate in plan.trials
+    ]
     sampling = settings.samples * (costs["captions"] + 2 * len(test) * hearing)
     rerankers = [
         job(f"sampling and reranking, seed {seed}", sampling, [_reranker(seed)], partial(Game.rerank, seed=seed))
@@ -69,8 +83,10 @@ def speaking_jobs(run: GameRun) -> list[Job]:
     captions = sum(len(image.captions) for image in train.images)
     return [
         job("choosing the pairs", captions * hearing, [{"stage": "pairs"}], Game.choose_pairs),
-        job("looking at the training images", len(train) * costs["image"], [], Game.prepare, arms),
-        job("scoring the reference", costs["pairs"], [], Game.score_reference, arms),
+        job("looking at the training images", len(train) * costs["image"], [], Game.prepare, [*trials, *arms]),
+        job("scoring the reference", costs["pairs"], [], Game.score_reference, [*trials, *arms]),
+        job("looking at the dev images", len(plan.materials.dev or ()) * costs["image"], [], Game.open_search, trials),
+        *trials,
         job("looking at the test images", len(test) * costs["image"], [{"stage": "pools"}], Game.look, speakers),
         *speakers,
     ]
@@ -111,10 +127,26 @@ class Game:
     def choose_pairs(self, advance: Advance) -> None:
         settings, materials = self.plan.settings, self.plan.materials
         hearing = Hearing(self.listeners[self.plan.listeners[0]], materials.train.images)
-        if not (pairs := caption_pairs(hearing, materials.pool, settings.sample_seed, advance)):
+        length = cache(lambda caption: len(self.viewer.prompter.reply(caption)))
+        choosing = hearing, length, materials.pool, settings.sample_seed, advance
+        pairs, left_out = matched_pairs(*choosing) if settings.pairs == "matched" else (paper_pairs(*choosing), 0)
+        if not pairs:
             raise PragmaprobeError(f"{self.plan.listeners[0]} prefers no caption to another; use another --listener.")
-        cut = sum(hearing.listener.cuts(caption) for image in hearing.images for caption in image.captions)
-        self.run.save_part({"stage": "pairs"}, {"pairs": list(map(asdict, pairs)), "captions_cut": cut})
+        if left_out and len(pairs) < 2:
+            raise PragmaprobeError(
+                f"Length alone tells which caption {self.plan.listeners[0]} prefers, in every image. Add captions of "
+                "like length, or give --pairs paper to train on these."
+            )
+        offered = (
+            map(offered_captions, hearing.images)
+            if settings.pairs == "matched"
+            else (each.captions for each in hearing.images)
+        )
+        counts = {
+            "captions_cut": sum(map(hearing.listener.cuts, chain.from_iterable(offered))),
+            "told_by_length": left_out,
+        }
+        self.run.save_part({"stage": "pairs"}, {"pairs": list(map(asdict, pairs)), **counts})
         self.run.write_table("pairs", pairs_table(self.run.parts()))
         say(f"The {len(pairs)} pairs are in {self.run.path / 'tables' / 'pairs.csv'}.")
 
@@ -135,6 +167,16 @@ class Game:
     def score_reference(self, advance: Advance) -> None:
         self._reference = score_branches(self.viewer.model, self._pairs.questions, advance=advance).logprobs
 
+    def open_search(self, advance: Advance) -> None:
+        images = cast(ImageSet, self.plan.materials.dev).images
+        hearing = Hearing(self.listeners[self.plan.listeners[0]], images)
+        self._search = Search(self.plan, self.viewer, self.viewer.look(images, advance), hearing)
+
+    def try_rate(self, advance: Advance, arm: Arm, rate: float) -> None:
+        checkpoint = _checkpoint(self.run.path, arm, rate)
+        trial = self._search.trial(arm, rate, self._pairs, self._reference, checkpoint, advance)
+        self.run.save_part(trial_key(arm, rate), trial)
+
     def look(self, advance: Advance) -> None:
         self._seen = self.viewer.look(self.plan.materials.test.images, advance)
         if not self.run.has_part({"stage": "pools"}):
@@ -153,7 +195,7 @@ class Game:
 
     def tune(self, advance: Advance, arm: Arm) -> None:
         settings, base, path, name = self.plan.settings, self.viewer.model, self.run.path, _folder_name(arm)
-        recipe = recipe_of(self.run.record, settings, settings.model[0], self.plan.viewer.model, arm)
+        recipe = settings.model_copy(update={"learning_rate": chosen_rate(self.run, self.plan, arm)})
         facts, keep = arm_facts(base, arm, self._pairs, recipe), None
         if settings.keep_weights:
             card = model_card(
@@ -244,8 +286,9 @@ def _reranker(seed: int) -> dict[str, Any]:
     return _speaker(UNTUNED | {"objective": "rerank", "seed": seed})
 
 
-def _checkpoint(folder: Path, arm: Arm) -> Checkpoint:
-    return Checkpoint(folder / "checkpoints" / f"{_folder_name(arm)}.safetensors")
+def _checkpoint(folder: Path, arm: Arm, tried_rate: float | None = None) -> Checkpoint:
+    name = _folder_name(arm) + (f"-rate{tried_rate}" if tried_rate else "")
+    return Checkpoint(folder / "checkpoints" / f"{name}.safetensors")
 
 
 def _folder_name(arm: Arm) -> str:

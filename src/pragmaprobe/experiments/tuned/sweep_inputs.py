@@ -12,16 +12,13 @@ from pragmaprobe.data.arm_key import UNTUNED
 from pragmaprobe.data.catalogue import load_questions
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.evaluation.asked_sets import AskedSet
 from pragmaprobe.experiments.options import SweepSettings
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.subjects import Subject, subject
 from pragmaprobe.experiments.tuned.bases import TunableModel, prepared, require_keepable, scopes_of, tokens
-from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.prompts import Branches, Prompter, PromptFormat
-from pragmaprobe.models.question_prompts import question_branches
-from pragmaprobe.models.scoring import as_items
-from pragmaprobe.models.templated import require_untemplated
+from pragmaprobe.models.prompts import Prompter, PromptFormat
 from pragmaprobe.runs.training_questions import TrainingQuestions
 from pragmaprobe.tuning.arm import Arm
 from pragmaprobe.tuning.preferences import Preferences
@@ -52,7 +49,7 @@ class Condition:
     """The stimuli, as this model reads them."""
     arms: list[Arm]
     trains: dict[str, Preferences]
-    tests: dict[str, list[Branches]]
+    tests: dict[str, AskedSet]
 
     @property
     def model(self) -> str:
@@ -72,7 +69,7 @@ class Condition:
 
     @cached_property
     def test_tokens(self) -> int:
-        return sum(map(tokens, self.tests.values())) + self.stimulus_tokens
+        return sum(test.tokens for test in self.tests.values()) + self.stimulus_tokens
 
     @cached_property
     def train_tokens(self) -> dict[str, int]:
@@ -131,15 +128,8 @@ def conditions_of(base: TunableModel, settings: SweepSettings, data: Data) -> It
         chat = (settings.system, settings.template_option)
         reader = subject(base.name, meta_model, data.materials.stimuli, [prompt_format], *chat)
         trains = {train.name: prepared(meta_model, prompter, train, settings) for train in data.trains}
-        tests = {test.name: asked(meta_model, prompter, test) for test in data.tests}
+        tests = {test.name: AskedSet.of(meta_model, prompter, test) for test in data.tests}
         yield Condition(base, prompter, reader, arms, trains, tests)
-
-
-def asked(meta_model: Model, prompter: Prompter, questions: QuestionSet) -> list[Branches]:
-    require_untemplated(questions, prompter.frame)
-    branches = [question_branches(prompter, question) for question in questions.questions]
-    refuse_long_items(meta_model, as_items(branches))
-    return branches
 
 
 def _without_tests(questions: QuestionSet, tests: Sequence[QuestionSet]) -> QuestionSet:

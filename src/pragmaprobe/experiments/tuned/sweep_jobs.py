@@ -1,20 +1,21 @@
 """A sweep's jobs: measure the base, and then tune and measure each arm."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, astuple, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from pragmaprobe.analysis.shift import relative_shift
 from pragmaprobe.analysis.tables.activations import ANALYSIS_SEED, Activations
-from pragmaprobe.analysis.tables.changes import all_changes, intent_changes
+from pragmaprobe.analysis.tables.changes import all_changes, predictions
 from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.data.tidy import Tables, without
+from pragmaprobe.evaluation.arm_tables import has_control
 from pragmaprobe.evaluation.free_answers import FREE_ANSWERS, answer_table
-from pragmaprobe.evaluation.multiple_choice import grade
 from pragmaprobe.experiments.options import SweepSettings
 from pragmaprobe.experiments.stimuli.subjects import noise_floor
 from pragmaprobe.experiments.tuned.bases import tokens, without_autocast
@@ -24,13 +25,12 @@ from pragmaprobe.models.generation.local import LocalRespondent
 from pragmaprobe.models.generation.replies import Sampling
 from pragmaprobe.models.loading import load_model
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.prompts import Branches
-from pragmaprobe.models.scoring import Scores, score_branches
+from pragmaprobe.models.scoring import Scores
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, ignore, say
 from pragmaprobe.runs.jobs import Context, Job
 from pragmaprobe.runs.models import Cost
-from pragmaprobe.runs.parts import Key
+from pragmaprobe.runs.parts import Key, Part
 from pragmaprobe.runs.provenance import reply_store
 from pragmaprobe.runs.run import Run
 from pragmaprobe.storage import digest
@@ -42,6 +42,8 @@ from pragmaprobe.tuning.reference import Reference, reference
 from pragmaprobe.tuning.training import Callbacks, Tuned
 
 T = TypeVar("T")
+Tested = dict[str, tuple[pd.DataFrame, Scores]]
+"""By test set: the graded answers, and the scores that hold the questions' states."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ class Sweep:
         tuning = [*self.searches(), *map(self._arm_job, condition.arms)]
         followups = self.followups(key)
         cost = Cost(0, condition.test_tokens + sum(each.tokens for each in followups))
-        base = Job([key, *(each.key for each in followups)], self._measure_base, condition.base, cost)
+        outputs = [key, *(each.key for each in followups)]
+        base = Job(outputs, self._measure_base, condition.base, cost, outdated=_lacks_control)
         cost = Cost(0, sum(condition.train_tokens.values()))
         return [base, Job([], self._score_references, condition.base, cost, serves=tuning), *tuning]
 
@@ -82,8 +85,12 @@ class Sweep:
         return recipe_of(self.run.record, self.settings, self.condition.model, self.condition.meta_model, arm)
 
     def watched(self, arm: Arm) -> dict[int, Key]:
-        """The steps at which the stimuli are read during training, each with its output."""
+        """The steps at which an arm is measured during training, each with its output."""
         return {}
+
+    def measure(self, own: Activations, base: Activations | None) -> Tables:
+        """The tables on the stimuli: an arm's against the base, or the base's own."""
+        return all_changes(own, base) if base else predictions(own)
 
     def followups(self, key: Key) -> list[Followup]:
         def answer(test: QuestionSet, model: Model, advance: Advance) -> Tables:
@@ -110,16 +117,10 @@ class Sweep:
 
         return self._once(context, ("reference", train), score)
 
-    def score(self, context: Context, model: Model, branches: Sequence[Branches], step: str) -> Scores:
-        advance, layers = context.step(step, tokens(branches)), range(model.depth + 1)
-        return score_branches(
-            without_autocast(model), branches, layers=layers, cache=model is context.model, advance=advance
-        )
-
     def _arm_job(self, arm: Arm) -> Job:
         condition, key = self.condition, self.condition.key(arm)
         followups = self.followups(key)
-        work = condition.tuning_tokens(arm, self.settings.epochs) + condition.test_tokens
+        work = condition.tuning_tokens(arm, self.settings.epochs) + (1 + len(self.watched(arm))) * condition.test_tokens
 
         def do(context: Context) -> None:
             self._follow_up(context, key, self._tuned(context, arm, key), str(arm))
@@ -137,11 +138,13 @@ class Sweep:
     def _measure_base(self, context: Context) -> None:
         condition, key = self.condition, self.condition.key()
         if key in context.missing:
-            answers, states = self._answers(self._base_scores(context)), self._base_states(context).values
-            floor = noise_floor(
-                without_autocast(context.model), condition.subject.items[condition.prompt_format], states
-            )
-            context.save(key, {"noise_floor": floor}, answers=answers)
+            answers, states = _answers(self._base_scores(context)), self._base_states(context)
+            items = condition.subject.items[condition.prompt_format]
+            tables = {"noise_floor": noise_floor(without_autocast(context.model), items, states.values)}
+            # A base that only gains the control keeps the answers that its arms were compared with.
+            for part in (part for part in context.folder.parts() if part["key"] == key):
+                answers = {name: own | part["answers"][name] for name, own in answers.items()}
+            context.save(key, tables | self.measure(states, None), answers=answers)
         self._follow_up(context, key, context.model, "the base")
 
     def _score_references(self, context: Context) -> None:
@@ -163,14 +166,16 @@ class Sweep:
 
         def measure(step: int, model: Model) -> None:
             if step in unwatched:
-                context.save(unwatched[step], intent_changes(self._read(context, model), self._base_states(context)))
+                tables = self.measure(self._read(context, model), self._base_states(context))
+                context.save(unwatched[step], tables, answers=_answers(self._test(context, model)))
 
         questions, recipe, scored = condition.trains[arm.train], self.recipe(arm), self.reference(context, arm.train)
         facts, logs = (
             arm_facts(condition.meta_model, arm, questions, recipe),
             self.run.folder.path / "logs" / _folder_name(key),
         )
-        advance = context.step(f"tuning {arm}", condition.tuning_tokens(arm, self.settings.epochs))
+        work = condition.tuning_tokens(arm, self.settings.epochs) + len(self.watched(arm)) * condition.test_tokens
+        advance = context.step(f"tuning {arm}", work)
         callbacks = Callbacks(advance, checkpoint, logs, measure, self.watched(arm).keys())
         keep = (
             Destination(self._weights(key), model_card(key, facts, recipe, self.run.record))
@@ -187,20 +192,20 @@ class Sweep:
 
     def _measure_arm(self, context: Context, arm: Arm, tuned: Tuned, facts: Mapping[str, Any]) -> None:
         scores, shifts = self._test(context, tuned.model, str(arm)), {}
-        for test, before, after in zip(self.data.tests, self._base_scores(context), scores, strict=True):
-            clusters = np.array([question.cluster for question in test.questions])
-            shifts[test.name] = list(map(astuple, relative_shift(before.states, after.states, clusters)))
-        changes = all_changes(self._read(context, tuned.model, str(arm)), self._base_states(context))
+        for name, (answers, before) in self._base_scores(context).items():
+            shift = relative_shift(before.states, scores[name][1].states, np.array(answers["cluster"].tolist()))
+            shifts[name] = list(map(astuple, shift))
+        changes = self.measure(self._read(context, tuned.model, str(arm)), self._base_states(context))
         curve = [asdict(step) for step in tuned.curve]
         context.save(
-            self.condition.key(arm), changes, answers=self._answers(scores), shift=shifts, training=curve, arm=facts
+            self.condition.key(arm), changes, answers=_answers(scores), shift=shifts, training=curve, arm=facts
         )
 
     def _follow_up(self, context: Context, key: Key, model: Model, name: str) -> None:
         for each in (each for each in self.followups(key) if each.key in context.missing):
             context.save(each.key, each.do(without_autocast(model), context.step(f"{name}: {each.name}", each.tokens)))
 
-    def _base_scores(self, context: Context) -> list[Scores]:
+    def _base_scores(self, context: Context) -> Tested:
         return self._once(context, "scores", lambda: self._test(context, context.model, "the base"))
 
     def _base_states(self, context: Context) -> Activations:
@@ -216,9 +221,13 @@ class Sweep:
             held[name] = build()
         return held[name]
 
-    def _test(self, context: Context, model: Model, name: str) -> list[Scores]:
-        tests = self.condition.tests.items()
-        return [self.score(context, model, branches, f"testing {name} on {dataset}") for dataset, branches in tests]
+    def _test(self, context: Context, model: Model, name: str = "") -> Tested:
+        """With no `name`, it is a part of the training's step, and reads no states."""
+        layers, found = range(model.depth + 1 if name else 0), {}
+        for dataset, test in self.condition.tests.items():
+            advance = context.step(f"testing {name} on {dataset}", test.tokens) if name else ignore
+            found[dataset] = test.answer(without_autocast(model), advance, cache=model is context.model, layers=layers)
+        return found
 
     def _read(self, context: Context, model: Model, name: str = "") -> Activations:
         subject, own = self.condition.subject, self.condition.prompt_format
@@ -228,14 +237,16 @@ class Sweep:
         )
         return subject.activations(own, states[own], self.data.materials.design, ANALYSIS_SEED)
 
-    def _answers(self, scores: list[Scores]) -> dict[str, Any]:
-        return {
-            test.name: grade(test, self.condition.tests[test.name], scored.logprobs).to_dict("list")
-            for test, scored in zip(self.data.tests, scores, strict=True)
-        }
-
     def _weights(self, key: Key) -> Path:
         return self.run.folder.path / "weights" / _folder_name(key)
+
+
+def _answers(tested: Tested) -> dict[str, Any]:
+    return {name: answers.to_dict("list") for name, (answers, _) in tested.items()}
+
+
+def _lacks_control(part: Part) -> bool:
+    return "answers" in part and not has_control(part)
 
 
 def answers_key(arm: Key, dataset: str) -> dict[str, Any]:

@@ -11,12 +11,17 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from pragmaprobe.analysis.tables.activations import Activations
+from pragmaprobe.analysis.tables.steps import step_tables
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.catalogue import dev_source
 from pragmaprobe.data.tidy import Tables
+from pragmaprobe.evaluation.asked_sets import asked
 from pragmaprobe.evaluation.multiple_choice import grade
 from pragmaprobe.evaluation.retention import SHOTS, Benchmark, load_benchmark, retained
-from pragmaprobe.evaluation.tuning_tables import best_rate, tuning_tables
-from pragmaprobe.experiments.tuned.bases import tokens
+from pragmaprobe.evaluation.search_table import SEARCH_SEED, best_rate
+from pragmaprobe.evaluation.tuning_tables import tuning_tables
+from pragmaprobe.experiments.tuned.bases import tokens, without_autocast
 from pragmaprobe.experiments.tuned.layer_depth import (
     STAGES,
     Inputs,
@@ -29,11 +34,11 @@ from pragmaprobe.experiments.tuned.layer_depth import (
     sweep_workload,
 )
 from pragmaprobe.experiments.tuned.recipes import rates_of
-from pragmaprobe.experiments.tuned.sweep_inputs import asked
 from pragmaprobe.experiments.tuned.sweep_jobs import Followup, Sweep
 from pragmaprobe.experiments.tuning_study import TuningStudySettings
 from pragmaprobe.findings.tuning_study import tuning_finding
 from pragmaprobe.models.prompts import Branches
+from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.runs.jobs import Context, Job
 from pragmaprobe.runs.models import Cost
 from pragmaprobe.runs.parts import Key
@@ -47,10 +52,6 @@ from pragmaprobe.tuning.recipe import Recipe
 from pragmaprobe.tuning.reference import Reference
 from pragmaprobe.tuning.training import Callbacks
 
-SEARCH_SEED = 0
-"""Not `--seed`, so that a run that gains seeds keeps its rates."""
-
-
 _TOKENS_PER_SHOT = 120
 """A guess for the progress bar."""
 
@@ -62,7 +63,7 @@ def tuning_study(model: Models = None, *, config: Path | str | None = None, **op
 
 @dataclass(frozen=True)
 class TuningSweep(Sweep):
-    """It first chooses each learning rate, reads the stimuli while it trains, and then tests retention."""
+    """It first chooses each learning rate, measures each arm while it trains, and then tests retention."""
 
     benchmarks: Sequence[Benchmark] = ()
 
@@ -87,6 +88,9 @@ class TuningSweep(Sweep):
         steps, checks = self.settings.steps(len(self.condition.trains[arm.train].questions)), self.settings.checks
         during = {math.ceil(steps * check / checks) for check in range(1, checks)} - {steps}
         return {step: self.condition.key(arm) | {"stage": "dynamics", "step": step} for step in sorted(during)}
+
+    def measure(self, own: Activations, base: Activations | None) -> Tables:
+        return step_tables(own, base)
 
     def followups(self, key: Key) -> list[Followup]:
         def retention(benchmark: Benchmark) -> Followup:
@@ -123,7 +127,8 @@ class TuningSweep(Sweep):
             callbacks, answers = Callbacks(context.step(f"trying {name}", work), self.checkpoint(key)), None
             with suppress(Diverged):
                 tuned = tune_arm(context.model, arm, sample, reference, recipe, recipe, callbacks)
-                scores = self.score(context, tuned.model, dev, f"testing {name} on dev data")
+                advance = context.step(f"testing {name} on dev data", tokens(dev))
+                scores = score_branches(without_autocast(tuned.model), dev, cache=False, advance=advance)
                 answers = grade(self.data.devs[arm.train], dev, scores.logprobs).to_dict("list")
             steps = recipe.steps(len(chosen))
             context.save(key, answers=answers, steps=steps, inside_warmup=bool(recipe.warmup_warning(steps)))
@@ -170,8 +175,12 @@ def _prepare(run: SweepRun) -> None:
 
 def _analyse(run: SweepRun) -> Analysis:
     tables = sweep_tables(run, varied="objective")
-    tables |= tuning_tables(run.folder.parts(), tables)
-    return sweep_analysis(run, tables, tuning_finding(tables, run.inputs.data.materials.stimuli.factors))
+    tables |= with_verdicts(
+        tuning_tables(run.folder.parts(), tables, run.inputs.data.materials.design), run.settings.bound
+    )
+    return sweep_analysis(
+        run, tables, tuning_finding(tables, run.inputs.data.materials.stimuli.factors), varied="objective"
+    )
 
 
 def _dry_run(run: SweepRun) -> Tables:

@@ -1,0 +1,93 @@
+"""Intervals that cover the draw of the items and of the training seeds together.
+
+Resampling the items shows how far two seeds would differ by the luck of the items alone. What they differ by beyond
+that is the seeds' own variance. It is added with Student's t, as drawing two or three seeds again would understate it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Shaped
+from scipy import stats
+
+from pragmaprobe.analysis.intervals import ALPHA, Estimate
+from pragmaprobe.analysis.jackknife import calibration, effective_count, jackknife
+from pragmaprobe.analysis.power import FOR_POWER
+from pragmaprobe.analysis.probing import Score
+from pragmaprobe.analysis.resampling import RESAMPLES, ROUNDING, Curve
+
+BySeed = Float[np.ndarray, "seed item"]
+Runs = Sequence[Curve]
+"""One condition's change from the base, in each of its runs. The base itself has none."""
+
+
+def widened_by_seeds(change: Estimate, sides: Sequence[BySeed], clusters: Shaped[np.ndarray, "item"]) -> Estimate:
+    """Widen an interval over items, for a mean over seeds or for the difference of two such means."""
+    added = 0.0
+    for values in (side for side in sides if len(side) > 1):
+        strays = [jackknife(own, clusters) for own in values - values.mean(0)]
+        excess = sum(each.mean**2 - each.error**2 for each in strays) / (len(values) * (len(values) - 1))
+        added += stats.t.ppf(1 - ALPHA / 2, len(values) - 1) ** 2 * max(excess, 0)
+    if not added > ROUNDING:
+        return change
+    below, above = (np.sqrt((end - change.value) ** 2 + added) for end in (change.low, change.high))
+    return Estimate(change.value, change.value - below, change.value + above)
+
+
+def resampled_means(values: Float[np.ndarray, "item column"], clusters: Shaped[np.ndarray, "item"], seed: int) -> Curve:
+    """Each column's mean, in the sample and in resamples of whole clusters. Equal clusters get equal resamples."""
+    _, codes, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    if (peers := effective_count(sizes)) < 3:
+        return Curve(values.mean(0), np.empty((0, 0, values.shape[1])), ())
+    sums = np.stack([np.bincount(codes, column) for column in values.T], axis=1)
+    weights = np.random.default_rng([seed, 6]).gamma((peers - 2) / peers, size=(RESAMPLES, len(sizes)))
+    return Curve(values.mean(0), (weights @ sums / (weights @ sizes)[:, None])[None], (calibration(sizes)[1],))
+
+
+@dataclass(frozen=True, eq=False)
+class JointChange:
+    score: Score
+    detectable: np.ndarray
+
+
+def joint_change(first: Runs, second: Runs, alpha: float, floor: float, inflation: float = 1) -> JointChange:
+    """The first condition's mean less the second's, in each cell. The band covers all cells, but for `alpha`.
+
+    `floor` is the least standard error, and `inflation` multiplies the items' variance.
+    """
+    change = _mean(first) - _mean(second) if second else _mean(first)
+    of_items = inflation * (change.error**2 + floor**2)
+    own, pooled, freedom = _seed_variances(first, second, floor)
+
+    def half(reach: np.ndarray, alpha: float) -> np.ndarray:
+        student = np.maximum(stats.t.ppf(1 - alpha / 2, freedom), reach)
+        return np.sqrt(reach**2 * of_items + np.maximum(reach**2 * own, student**2 * pooled))
+
+    alone, together = half(change.reach(), ALPHA), half(change.reach(simultaneous=True, alpha=alpha), alpha)
+    ends = (change.value + sign * each for each in (alone, together) for sign in (-1, 1))
+    return JointChange(Score(change.value, *ends), together + FOR_POWER * np.sqrt(of_items + np.maximum(own, pooled)))
+
+
+def _seed_variances(first: Runs, second: Runs, floor: float) -> tuple[np.ndarray, np.ndarray, int]:
+    """The seeds' variance in each cell, from that cell alone and from all the cells; and its degrees of freedom.
+
+    Among hundreds of cells, two seeds agree closely in some by chance. So each cell also gets the cells' mean ratio of
+    the seeds' variance to the items'. A condition with one run is taken to vary as the other does.
+    """
+    seen, by_luck = np.zeros((2, len(first[0].value)))
+    several = [runs for runs in (first, second) if len(runs) > 1]
+    for runs in several:
+        has_single_rival = min(len(first), len(second)) == 1
+        weight, centre = (1 / len(runs) + has_single_rival) / (len(runs) - 1), _mean(runs)
+        for stray in (run - centre for run in runs):
+            seen += weight * stray.value**2
+            by_luck += weight * stray.error**2
+    varies = seen + by_luck > floor**2
+    by_luck = by_luck + floor**2
+    excess = max(np.mean(seen[varies] / by_luck[varies]) - 1, 0) if varies.any() else 0.0
+    return np.maximum(seen - by_luck, 0), excess * by_luck * varies, max(sum(len(runs) - 1 for runs in several), 1)
+
+
+def _mean(runs: Runs) -> Curve:
+    return Curve(np.mean([run.value for run in runs], 0), np.mean([run.draws for run in runs], 0), runs[0].freedoms)

@@ -1,0 +1,37 @@
+"""Say what the comparisons that found no effect do show, and how small an effect they could have found."""
+
+import pandas as pd
+
+from pragmaprobe.data.tidy import EFFECT, INCONCLUSIVE, NO_EFFECT
+from pragmaprobe.sentences import listed
+
+
+def verdict_sentences(tests: pd.DataFrame, subject: str, *, in_points: bool = True) -> list[str]:
+    """`subject` names the rows, as in "tests against the base". Where all show an effect, there is nothing to add."""
+    rest = tests[tests["verdict"] != EFFECT] if len(tests) else tests
+    if rest.empty:
+        return []
+    excluded, unclear = rest[rest["verdict"] == NO_EFFECT], int((rest["verdict"] == INCONCLUSIVE).sum())
+    counts = {
+        ("shows an effect", "show an effect"): len(tests) - len(rest),
+        tuple(f"{verb} no effect beyond {sizes(excluded['bound'], in_points)}" for verb in ("shows", "show")): len(
+            excluded
+        ),
+        ("is inconclusive", "are inconclusive"): unclear,
+    }
+    clauses = [f"{count} {words[count > 1]}" for words, count in counts.items() if count]
+    return [f"Of the {subject}, {listed(clauses)}{detectable_clause(rest['detectable'], in_points)}."]
+
+
+def detectable_clause(detectable: pd.Series, in_points: bool) -> str:
+    known = detectable.dropna()
+    if known.empty:
+        return ""
+    if in_points and known.median() > 1:
+        return "; the run is too small to detect any effect"
+    return f"; the run could detect about {sizes(pd.Series([known.median()]), in_points)}"
+
+
+def sizes(values: pd.Series, in_points: bool) -> str:
+    """The largest of the values, which holds for all."""
+    return f"{100 * values.max():.{3 if values.max() >= 0.995 else 2}g} points" if in_points else f"{values.max():.2g}"
