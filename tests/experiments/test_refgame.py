@@ -14,6 +14,7 @@ from pragmaprobe.cli import app
 from pragmaprobe.data.tidy import where
 from pragmaprobe.experiments.refgame import RefgameSettings
 from pragmaprobe.experiments.tuned.refgame_jobs import Game
+from pragmaprobe.experiments.tuned.refgame_search import Search
 from pragmaprobe.findings.refgame import game_finding
 from pragmaprobe.runs.settings_file import read_settings
 from tests import pages, tiny, tiny_vision
@@ -128,7 +129,11 @@ def test_copies_and_images_with_one_caption_are_counted_and_left_out(speaker, ph
     pd.DataFrame(rows[1:], columns=["image", "caption", "split"]).to_csv(photos / "captions.csv", index=False)
     (photos / "1.png").write_bytes((photos / "8.png").read_bytes())
     tables = pp.refgame_study(speaker, train=f"{photos}:train", listener="speaker", dry_run=True).tables
-    assert tables["data"][["under_two_captions", "copies", "used"]].to_numpy().tolist() == [[1, 1, 4], [0, 0, 3]]
+    assert tables["data"][["under_two_captions", "copies", "used"]].to_numpy().tolist() == [
+        [1, 1, 2],
+        [0, 0, 3],
+        [0, 0, 2],
+    ]
     assert tables["workload"][["objective", "steps"]].to_numpy().tolist() == [["sft", 1], ["dpo", 1]]
 
 
@@ -171,3 +176,26 @@ def test_the_finding_gives_the_farther_end_of_a_lopsided_interval(whole):
     perfect = tables["recall"].assign(recall=1.0, low=0.93, high=1.0)
     record = json.loads((whole[0].report.parent / "run.json").read_text())
     assert "uncertain by up to 7 points" in game_finding(tables | {"recall": perfect}, record)
+
+
+def test_both_objectives_get_the_same_search_on_images_that_are_neither_trained_nor_tested(speaker, tmp_path):
+    options = SMALL | {"learning_rate": None, "search_rate": [1e-3, 0.1], "samples": 0, "listener": "speaker"}
+    with mock.patch.object(Search, "_played", autospec=True, side_effect=Search._played) as played:
+        result = pp.refgame_study(speaker, out=tmp_path, **options)
+        pp.refgame_study(speaker, out=tmp_path, **options, seed=1)
+    tables, dev = result.tables, {image.item for image in played.call_args.args[0].hearing.images}
+    assert played.call_count == 4 and len(dev) == 6
+    assert not dev & {*tables["pairs"]["image"], *tables["captions"]["image"]}
+    for name, trials in tables["search"].groupby("speaker"):
+        best = trials.sort_values(["accuracy", "margin"]).iloc[-1]
+        assert trials["learning_rate"].tolist() == [1e-3, 0.1] and trials["margin"].is_unique and best["chosen"]
+        assert where(tables["arms"], speaker=name)["learning_rate"].item() == best["learning_rate"]
+    assert "The search on 6 dev images" in result.finding and "search" in result.figures
+
+
+def test_pairs_that_length_always_gives_away_are_refused_unless_they_are_asked_for(speaker, tmp_path):
+    options = SMALL | {"samples": 0, "listener": "exact", "objective": "dpo", "out": tmp_path}
+    two_captions = mock.patch("pragmaprobe.refgame.pairs.offered_captions", lambda image: image.captions[::4])
+    with two_captions, pytest.raises(pp.PragmaprobeError, match="--pairs paper"):
+        pp.refgame_study(speaker, **options)
+    assert "the longer in 6 of 6 pairs" in pp.refgame_study(speaker, pairs="paper", **options).finding
