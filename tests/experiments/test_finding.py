@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.arm_key import UNTUNED
 from pragmaprobe.data.questions import Question, QuestionSet
 from pragmaprobe.evaluation.arm_tables import build_tables
@@ -16,7 +17,13 @@ TEST = QuestionSet("quiz", tuple(Question(str(item), "Why?", ("x", "y"), 0) for 
 def part(layers, seed, right, model="m"):
     correct = (np.arange(SIZE) < right).astype(int).tolist()
     names = [str(item) for item in range(SIZE)]
-    answers = {"item": names, "cluster": names, "phenomenon": "", "gold_type": ""}
+    answers = {
+        "item": names,
+        "cluster": names,
+        "phenomenon": "",
+        "gold_type": "",
+        "choice": [2 - own for own in correct],
+    }
     answers |= dict.fromkeys(("correct", "correct_by_sum", "margin", "gold_logprob"), correct)
     key = {"model": model, "prompt_format": "chat", "train": "drills", "objective": "dpo", "lora": 0}
     key |= {"layers": layers, "seed": seed}
@@ -28,7 +35,7 @@ def part(layers, seed, right, model="m"):
 
 
 def tables_for(*arms):
-    return build_tables([part("base", None, 40), *(part(*arm) for arm in arms)], [TEST], "layers")
+    return with_verdicts(build_tables([part("base", None, 40), *(part(*arm) for arm in arms)], [TEST], "layers"), 0.05)
 
 
 def test_the_sentence_tells_gains_losses_and_null_results_apart():
@@ -84,7 +91,7 @@ def test_two_arms_are_compared_on_the_seeds_that_both_have():
 
 def test_each_model_is_compared_with_its_own_base():
     parts = [part("base", None, 40), part("9-30", 0, 41), part("base", None, 10, "n"), part("9-30", 0, 41, "n")]
-    assert depth_finding(build_tables(parts, [TEST], "layers")["contrasts"]).startswith(
+    assert depth_finding(with_verdicts(build_tables(parts, [TEST], "layers"), 0.05)["contrasts"]).startswith(
         "In m and n, DPO on drills reliably raised accuracy in 1 and lowered it in 0 of 2 comparisons with the base, "
         "most with layers 9-30 of n on quiz (+31.0 points"
     )

@@ -94,12 +94,20 @@ def test_each_arm_gets_the_tables_that_compare_gives_for_its_weights(options, tm
 
     monkeypatch.setattr(tuning, "train", saving)
     arms = pp.layer_depth(**options | {"layers": "2-3"}, out=tmp_path / "depth").tables
-    compared = pp.compare([options["model"], tmp_path / "arm"], limit=12, **tiny.EXACT, out=tmp_path / "compare").tables
+    same = {"limit": 12, "test": "scenarios", **tiny.EXACT}
+    compared = pp.compare([options["model"], tmp_path / "arm"], **same, out=tmp_path / "compare").tables
+    for name, columns in {
+        "answers": ["correct", "correct_without_context"],
+        "contrasts": ["metric", "low", "p"],
+    }.items():
+        pd.testing.assert_frame_equal(
+            *(each[name].query("dataset == 'scenarios'")[columns] for each in (arms, compared))
+        )
     assert np.sign(arms["similarity"]["shift"]).tolist() == [0, 0, 1, 1]
     for name in ("similarity", "directions", "distance_changes", "probe_changes"):
         pd.testing.assert_frame_equal(
             arms[name].drop(columns=["model", "against", "train", "objective", "lora", "layers"]),
-            compared[name].drop(columns=["model", "against"]),
+            compared[name].drop(columns=["model", "run", "step", "against"]),
         )
 
 

@@ -196,6 +196,6 @@ def test_both_objectives_get_the_same_search_on_images_that_are_neither_trained_
 def test_pairs_that_length_always_gives_away_are_refused_unless_they_are_asked_for(speaker, tmp_path):
     options = SMALL | {"samples": 0, "listener": "exact", "objective": "dpo", "out": tmp_path}
     two_captions = mock.patch("pragmaprobe.refgame.pairs.offered_captions", lambda image: image.captions[::4])
-    with two_captions, pytest.raises(pp.PragmaprobeError, match="--pairs paper"):
+    with two_captions, pytest.raises(pp.PragmaprobeError, match="--pairing paper"):
         pp.refgame_study(speaker, **options)
-    assert "the longer in 6 of 6 pairs" in pp.refgame_study(speaker, pairs="paper", **options).finding
+    assert "the longer in 6 of 6 pairs" in pp.refgame_study(speaker, pairing="paper", **options).finding

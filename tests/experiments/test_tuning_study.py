@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import pragmaprobe as pp
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.tidy import where
 from pragmaprobe.experiments.tuned.sweep_inputs import load_data
 from pragmaprobe.experiments.tuning_study import TuningStudySettings
@@ -101,20 +102,30 @@ def test_a_run_that_is_stopped_within_an_arm_and_gains_a_seed_equals_an_unbroken
 
 
 @pytest.mark.parametrize(
-    ("difference", "reliable", "seed_low", "words"),
+    ("ends", "reliable", "words"),
     [
-        (0.1, True, 0.05, "holds on scenarios (+10.0"),
-        (0.1, True, -0.01, "the interval across seeds holds 0"),
-        (0.1, True, -0.01, "is not shown on scenarios"),
-        (-0.1, True, 0.05, "is reversed on scenarios"),
-        (0.1, False, 0.05, "is not shown on scenarios"),
+        ((0.05, 0.15), True, "holds on scenarios (+10.0"),
+        ((-0.01, 0.21), True, "is not shown on scenarios (+10.0 [-1.0, +21.0] points)"),
+        ((-0.15, -0.05), True, "is reversed on scenarios"),
+        ((0.05, 0.15), False, "is not shown on scenarios"),
+        ((-0.02, 0.04), False, "1 shows no effect beyond 5 points"),
     ],
 )
-def test_the_finding_follows_the_tests(result, difference, reliable, seed_low, words):
-    planted = {"difference": difference, "reliable": reliable, "seed_low": seed_low, "seed_high": 0.2}
-    assert words in tuning_finding(
-        result.tables | {"contrasts": result.tables["contrasts"].assign(**planted)}, ["form", "intent"]
-    )
+def test_the_finding_follows_the_tests(result, ends, reliable, words):
+    middle = sum(ends) / 2
+    planted = {"difference": middle, "low": middle - 0.03, "high": middle + 0.03, "reliable": reliable}
+    contrasts = result.tables["contrasts"].assign(**planted, joint_low=ends[0], joint_high=ends[1])
+    assert words in tuning_finding(with_verdicts(result.tables | {"contrasts": contrasts}, 0.05), ["form", "intent"])
+
+
+def test_dpo_meets_sft_at_every_check_inside_and_on_the_questions(result):
+    between = result.tables["model_contrasts"].query("arm == 'DPO' and against == 'SFT'")
+    paths = result.tables["dynamics"].query("measure == 'test_accuracy' and step > 0")
+    means = paths.groupby(["objective", "step"])["value"].mean()
+    assert set(between["measure"]) >= {"relative", "accuracy", "shift", "test_accuracy_without_context"}
+    assert set(between["runs"]) == {2} and paths["step"].nunique() > 1
+    tiny.assert_close(between.query("measure == 'test_accuracy'")["change"], means["dpo"] - means["sft"])
+    assert {"dynamics", "dynamics-overall", "step-map", "differences"} <= set(result.figures)
 
 
 def test_the_finding_speaks_of_each_factor(result):
@@ -125,7 +136,8 @@ def test_the_finding_claims_nothing_of_what_was_not_measured(result):
     tables = {name: table for name, table in result.tables.items() if name != "search"}
     tables |= {"retention": tables["retention"].query("objective != 'sft'").assign(reliable=False)}
     sentence = tuning_finding(tables | {"arms": tables["arms"].assign(learning_rate=[1, 1, 2, 2])}, ["form", "intent"])
-    assert "fell after DPO. Retention was not tested after SFT." in sentence and "share" not in sentence
+    assert "fell after DPO." in sentence and "Retention was not tested after SFT." in sentence
+    assert "share one learning rate" not in sentence
 
 
 @pytest.mark.parametrize(("odd", "right", "warned"), [(2, 20, True), (8, 20, False), (2, 38, False)])

@@ -8,10 +8,9 @@ from scipy.stats import binomtest
 import pragmaprobe as pp
 from pragmaprobe.analysis.rounding import agree, varying
 from pragmaprobe.analysis.tables.changes import paired_layers
-from pragmaprobe.analysis.verdicts import with_verdicts
-from pragmaprobe.data.arm_key import ARM
+from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.pairs import KINDS
-from pragmaprobe.evaluation.arm_contrasts import context_tests
+from pragmaprobe.evaluation.answer_contrasts import pair_tests
 from pragmaprobe.interventions.effects.tests import effect_tests
 from tests import pages, planted, tiny
 
@@ -84,7 +83,8 @@ def test_steps_of_one_run_get_no_interval_and_are_not_called_seeds():
     base = planted.states(LABELS, [3])
     states = {"base": base} | {f"dpo/checkpoint-{step}": base * (1 + step / 100) for step in (10, 20, 30)}
     result = pp.compare_from_states(states, LABELS, condition="dpo=dpo/*")
-    assert result.tables["conditions"]["low"].isna().all() and "training seeds" not in result.page.html
+    assert "conditions" not in result.tables and set(result.tables["model_contrasts"]["runs"]) == {1}
+    assert result.tables["dynamics"]["step"].unique().tolist() == [0, 10, 20, 30]
 
 
 @pytest.mark.parametrize(("right", "wrong", "reliable"), [(25, 3, True), (0, 0, False), (30, 30, False)])
@@ -92,15 +92,19 @@ def test_using_the_context_is_more_pairs_both_right_than_both_wrong(right, wrong
     outcomes = [(1, 1)] * right + [(0, 0)] * wrong + [(1, 0)] * (96 - right - wrong)
     rows = [(pair, kind, hit) for pair, hits in enumerate(outcomes) for kind, hit in zip(KINDS, hits, strict=True)]
     answers = pd.DataFrame(rows, columns=["cluster", "gold_type", "correct"])
-    [row] = context_tests(answers.assign(**dict.fromkeys([*ARM, "dataset"], "a"), seed=0))["pair_tests"].itertuples()
+    [row] = pair_tests(answers.assign(model="a", seed=0), ["model"])["pair_tests"].itertuples()
     assert (row.both_right, row.both_wrong, row.reliable) == (right, wrong, reliable)
     assert row.p == pytest.approx(binomtest(right, right + wrong).pvalue if right else 1)
 
 
 @pytest.mark.parametrize(
-    ("shuffles", "effect", "verdict"), [(5, 9, "inconclusive"), (20, 9, "effect"), (20, 0, "no effect shown")]
+    ("shuffles", "effect", "separation", "verdict"),
+    [(5, 9, 100, "inconclusive"), (20, 9, 100, "effect"), (20, 0, 100, "no effect"), (20, 0, 1, "inconclusive")],
 )
-def test_an_edit_gets_a_verdict_only_with_enough_shuffles(shuffles, effect, verdict):
+def test_an_edit_gets_a_verdict_only_with_enough_shuffles(shuffles, effect, separation, verdict):
     effects = np.random.default_rng(0).normal(size=(shuffles + 2, 12))
     effects[0] += effect
-    assert with_verdicts(effect_tests([({}, effects)]), shuffles)["verdict"].tolist() == [verdict]
+    key = {"model": "m", "prompt_format": "chat", "dataset": "d", "seed": 0}
+    claims = effect_tests([(key | {"source": "pairs", "method": "erase", "outcome": "separation"}, effects)])
+    tables = {"claims": claims, "separation": pd.DataFrame([key | {"separation": separation, "reliable": True}])}
+    assert with_verdicts(tables, 0.05)["claims"]["verdict"].tolist() == [verdict]

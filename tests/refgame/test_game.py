@@ -9,7 +9,7 @@ from pragmaprobe.data.tidy import where
 from pragmaprobe.progress import ignore
 from pragmaprobe.refgame.game import nearest_pools, random_pools
 from pragmaprobe.refgame.listener import ExactListener, Hearing
-from pragmaprobe.refgame.pairs import caption_pairs
+from pragmaprobe.refgame.pairs import paper_pairs
 from pragmaprobe.refgame.speaker import best_resolved
 from pragmaprobe.refgame.tables import game_tables
 from tests import tiny_vision
@@ -156,8 +156,8 @@ def test_a_pair_is_the_best_caption_against_one_that_is_worse():
     captions = [("also common", "common", "telling"), ("also common", "common")]
     images = [CaptionedImage(str(index), own, SCENE) for index, own in enumerate(captions)]
     for seed in range(5):
-        [pair] = caption_pairs(Hearing(Scripted(absolute=True), images), 2, seed, ignore)
+        [pair] = paper_pairs(Hearing(Scripted(absolute=True), images), len, 2, seed, ignore)
         assert (pair.image, pair.rejected, pair.chosen_score, pair.rejected_score) == ("0", "telling", -1, -5)
-    relative = [caption_pairs(Hearing(Scripted(absolute=False), images), 2, seed, ignore)[0] for seed in range(8)]
+    relative = [paper_pairs(Hearing(Scripted(absolute=False), images), len, 2, seed, ignore)[0] for seed in range(8)]
     assert {pair.chosen for pair in relative} == {"telling"}
     assert {pair.rejected for pair in relative} == {"common", "also common"}

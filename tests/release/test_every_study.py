@@ -223,3 +223,25 @@ def test_exported_latex_goes_when_the_study_runs_again_and_the_users_own_stays(r
     (tmp_path / "latex" / "data.tex").write_text("edited again")
     run("human-study", tmp_path)
     assert sorted(pages.files(tmp_path, "latex/*").values()) == [b"edited", b"edited again", b"mine"]
+
+
+COMPARISONS = {
+    **dict.fromkeys(("layer-depth", "tuning-study", "evaluate", "prompting"), "contrasts"),
+    **{"crossover": "crossovers", "probe": "advantages", "compare": "model_contrasts"},
+    **{"intervene": "claims", "refgame": "wins"},
+}
+
+
+@pytest.mark.parametrize(("study", "table"), COMPARISONS.items())
+def test_each_comparison_has_a_verdict_and_a_finished_run_takes_another_bound(study, table, unbroken, run, tmp_path):
+    before = unbroken(study)
+    rows = run(study, shutil.copytree(before.report.parent, tmp_path / "run"), bound=0.5).tables[table]
+    assert len(rows) and set(rows["verdict"]) <= {"effect", "no effect", "inconclusive"} and "detectable" in rows
+    tiny.assert_close(rows["bound"], 10 * before.tables[table]["bound"])
+
+
+@pytest.mark.parametrize("study", [study for study in STUDIES if study != "tune"])
+def test_a_dry_run_gives_the_smallest_detectable_effect(study, run, tmp_path):
+    """Four questions are too few for any judge to pass."""
+    sizes = run(study, tmp_path / "run", dry_run=True, **{"limit": 60} if study == "judge-audit" else {})
+    assert (sizes.tables["detectable"]["detectable"] > 0).all() and not (tmp_path / "run").exists()

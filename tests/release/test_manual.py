@@ -53,6 +53,10 @@ def folder(tmp_path_factory):
     for size in ("135M", "135M-Instruct", "360M", "360M-Instruct"):
         sizes = {"num_hidden_layers": 2, "max_position_embeddings": 2048, "initializer_range": len(size) / 100}
         tiny.save(folder / f"HuggingFaceTB/SmolLM2-{size}", **sizes)
+    tiny.save(folder / "base", num_hidden_layers=2, max_position_embeddings=2048)
+    for number, run in enumerate(("dpo-0", "dpo-1", "sft-0", "sft-1"), 1):
+        sizes = {"num_hidden_layers": 2, "max_position_embeddings": 2048, "initializer_range": number / 100}
+        tiny.save(folder / f"out/{run}/checkpoint-5", **sizes)
     tiny.save(folder / "google/flan-t5-base", "t5")
     tiny.save_entailer(folder / "facebook/bart-large-mnli")
     tiny_vision.save(folder / "HuggingFaceTB/SmolVLM-256M-Instruct")

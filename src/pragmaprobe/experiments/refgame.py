@@ -52,7 +52,7 @@ class RefgameSettings(ReplyOptions, KeepOptions, VerdictOptions, SearchSettings)
         names="listeners",
         metavar="NAME",
     )
-    pairs: Literal["matched", "paper"] = option(
+    pairing: Literal["matched", "paper"] = option(
         "matched",
         "The best caption meets a worse one so that length gives nothing away, or a random one as in the paper.",
         resume="inherit",

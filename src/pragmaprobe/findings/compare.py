@@ -7,8 +7,9 @@ import pandas as pd
 from pragmaprobe.data.tidy import EFFECT, HEADLINE_SPACE, NO_EFFECT, Tables, headlines, rows_of, short_names, where
 from pragmaprobe.findings.context import gain_sentences, pair_sentence, points
 from pragmaprobe.findings.paths import difference_sentences
-from pragmaprobe.findings.verdicts import detectable_clause, sizes, verdict_sentences
+from pragmaprobe.findings.verdicts import detectable_clause, verdict_sentences
 from pragmaprobe.reports.checkpoint_views import in_formats, series_names
+from pragmaprobe.reports.views import amount
 from pragmaprobe.sentences import at_layers, listed
 
 MOST_TO_SPELL_OUT = 3
@@ -94,5 +95,5 @@ def _moves(changes: pd.DataFrame, in_points: bool) -> str:
         return f"reliably {', and '.join(found)}"
     unclear = changes.loc[changes["verdict"] != NO_EFFECT, "detectable"].dropna()
     if unclear.empty:
-        return f"changed at no layer by more than {sizes(changes['bound'], in_points)}"
+        return f"changed at no layer by more than {amount(changes['bound'].max(), in_points)}"
     return f"changed reliably at no layer, which is inconclusive{detectable_clause(unclear, in_points)}"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from pragmaprobe.data.tidy import EFFECT, FROM_CONTEXT, INCONCLUSIVE, NO_EFFECT, WITHOUT_CONTEXT, where
-from pragmaprobe.findings.verdicts import detectable_clause, sizes
-from pragmaprobe.reports.views import interval
+from pragmaprobe.findings.verdicts import detectable_clause
+from pragmaprobe.reports.views import amount, interval
 from pragmaprobe.sentences import listed
 
 MOST_TO_SPELL_OUT = 4
@@ -37,7 +37,7 @@ def gain_sentences(contrasts: pd.DataFrame, place: str) -> Iterator[str]:
     outcomes = {
         "is significant": (rest["verdict"] == EFFECT) & (rest["difference"] > 0),
         "is below zero": (rest["verdict"] == EFFECT) & (rest["difference"] < 0),
-        f"is under {sizes(rest['bound'], True)}": rest["verdict"] == NO_EFFECT,
+        f"is under {amount(rest['bound'].max(), True)}": rest["verdict"] == NO_EFFECT,
         "is inconclusive": rest["verdict"] == INCONCLUSIVE,
     }
     clauses = [

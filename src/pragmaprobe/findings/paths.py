@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from pragmaprobe.data.tidy import EFFECT, NO_EFFECT
-from pragmaprobe.findings.verdicts import sizes
 from pragmaprobe.reports.path_exhibits import measure_name
+from pragmaprobe.reports.views import amount
 from pragmaprobe.sentences import at_layers, listed
 
 MOST_TO_SPELL_OUT = 3
@@ -72,4 +72,4 @@ def _effect(found: pd.DataFrame, every: pd.DataFrame, has_steps: bool) -> str:
 
 
 def _size(rows: pd.DataFrame, value: float) -> str:
-    return sizes(pd.Series([value]), "accuracy" in rows["measure"].iloc[0])
+    return amount(value, "accuracy" in rows["measure"].iloc[0])

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from pragmaprobe.data.tidy import EFFECT, INCONCLUSIVE, NO_EFFECT
+from pragmaprobe.reports.views import amount
 from pragmaprobe.sentences import listed
 
 
@@ -12,11 +13,10 @@ def verdict_sentences(tests: pd.DataFrame, subject: str, *, in_points: bool = Tr
     if rest.empty:
         return []
     excluded, unclear = rest[rest["verdict"] == NO_EFFECT], int((rest["verdict"] == INCONCLUSIVE).sum())
+    beyond = f"no effect beyond {amount(excluded['bound'].max(), in_points)}"
     counts = {
         ("shows an effect", "show an effect"): len(tests) - len(rest),
-        tuple(f"{verb} no effect beyond {sizes(excluded['bound'], in_points)}" for verb in ("shows", "show")): len(
-            excluded
-        ),
+        (f"shows {beyond}", f"show {beyond}"): len(excluded),
         ("is inconclusive", "are inconclusive"): unclear,
     }
     clauses = [f"{count} {words[count > 1]}" for words, count in counts.items() if count]
@@ -29,9 +29,4 @@ def detectable_clause(detectable: pd.Series, in_points: bool) -> str:
         return ""
     if in_points and known.median() > 1:
         return "; the run is too small to detect any effect"
-    return f"; the run could detect about {sizes(pd.Series([known.median()]), in_points)}"
-
-
-def sizes(values: pd.Series, in_points: bool) -> str:
-    """The largest of the values, which holds for all."""
-    return f"{100 * values.max():.{3 if values.max() >= 0.995 else 2}g} points" if in_points else f"{values.max():.2g}"
+    return f"; the run could detect about {amount(known.median(), in_points)}"

@@ -72,7 +72,7 @@ def amount(value: float, in_points: bool) -> str:
         return ""
     if in_points:
         return "over 100 points" if value > 1 else f"{round(100 * value, 1):g} points"
-    return f"{value:.2g}"
+    return f"{float(f'{value:.2g}'):g}"
 
 
 def verdict_columns(tests: pd.DataFrame, *, in_points: bool = True) -> dict[str, list[str]]:

@@ -1,6 +1,6 @@
 """Compare any number of checkpoints or adapters with a base, with one of them in memory at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from pragmaprobe.analysis.tables.changes import probe_notes
 from pragmaprobe.analysis.tables.conditions import condition_names
 from pragmaprobe.analysis.tables.steps import step_tables
 from pragmaprobe.analysis.three_verdicts import with_verdicts
-from pragmaprobe.data.checkpoint_names import place_of
+from pragmaprobe.data.checkpoint_names import place_of, step_name
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.errors import PragmaprobeError
@@ -33,6 +33,8 @@ from pragmaprobe.experiments.stimuli.inputs import (
 from pragmaprobe.experiments.stimuli.jobs import measured_tables, model_jobs, page_notes
 from pragmaprobe.experiments.stimuli.questions import OPTIONS, Questions, load_tests
 from pragmaprobe.findings.compare import compare_sentences
+from pragmaprobe.models.loading import ModelSource
+from pragmaprobe.models.trainer_folders import trainer_checkpoints
 from pragmaprobe.options import BOUND
 from pragmaprobe.runs.jobs import Job
 from pragmaprobe.runs.publishing import publish_states
@@ -108,11 +110,19 @@ def _load(run: CompareRun) -> CompareInputs:
         )
     if run.loading["dtype"] == "auto":
         run.loading["dtype"] = "float32"
-    inputs = load_inputs(
-        run, lambda _, all_have_templates: ("chat",) if all_have_templates else ("raw",), with_steps=True
-    )
-    _lineup([model.name for model in inputs.models], run.settings.condition, {})
+    sources = dict(_checkpoints(run))
+    _lineup(list(sources), run.settings.condition, {})
+    inputs = load_inputs(run, lambda _, all_have_templates: ("chat",) if all_have_templates else ("raw",), sources)
     return CompareInputs(inputs.materials, inputs.models, load_tests(run, inputs.models))
+
+
+def _checkpoints(run: CompareRun) -> Iterator[tuple[str, ModelSource]]:
+    """Each model by its name, with a Trainer's checkpoints in place of its folder."""
+    for place, name in enumerate(run.settings.model):
+        # The base is one model, and so is whatever the run already holds as one.
+        is_single = not place or name in run.record.get("models", ())
+        steps = {} if is_single else trainer_checkpoints(run.source(name))
+        yield from [(step_name(name, step), source) for step, source in steps.items()] or [(name, run.source(name))]
 
 
 def _prepare(run: CompareRun) -> None:

@@ -1,6 +1,6 @@
 """Work out all that a study of stimuli will read, and refuse bad input, before any weights are loaded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -9,7 +9,6 @@ import pandas as pd
 from pragmaprobe.analysis.power import planned_accuracy
 from pragmaprobe.analysis.probing import SHARED_TRAINING
 from pragmaprobe.analysis.resampling import fewest_in_a_cell
-from pragmaprobe.data.checkpoint_names import step_name
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.options import StimulusSettings
@@ -19,7 +18,7 @@ from pragmaprobe.models.devices import pick_device, pick_dtype
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.random_init import random_init
-from pragmaprobe.models.trainer_folders import description_hash, trainer_checkpoints
+from pragmaprobe.models.trainer_folders import description_hash
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.models import LocalModel, ModelSpec, meta_model_of
 from pragmaprobe.runs.provenance import DATED
@@ -79,17 +78,19 @@ class Inputs:
 StimulusRun = Run[Any, Inputs]
 
 
-def load_inputs(run: StimulusRun, default_formats: Formats, *, with_steps: bool = False) -> Inputs:
-    """`with_steps`, a Trainer's folder stands for its checkpoints."""
+def load_inputs(run: StimulusRun, default_formats: Formats, sources: Mapping[str, ModelSource] | None = None) -> Inputs:
+    """`sources` take the place of --model, and may hold a Trainer's checkpoints under names of their own."""
     settings: StimulusSettings = run.settings
     materials = load_materials(settings, settings.limit, settings.sample_seed, settings.data_dir)
     pick_device(settings.device)
     borrowing = run.loading | {"chat_template": settings.chat_template}
-    sources, meta_models, described = {}, {}, {}
-    for name, source, description in _sources(run, with_steps):
+    sources = sources or {name: run.source(name) for name in settings.model}
+    meta_models, described = {}, {}
+    for name, source in sources.items():
+        description = name if name in settings.model else description_hash(str(source))
         if description not in described:
             described[description] = meta_model_of(source, borrowing)
-        sources[name], meta_models[name] = source, described[description]
+        meta_models[name] = described[description]
     lenders = dict.fromkeys(meta_models, settings.chat_template or "")
     if settings.chat_template is None:
         meta_models, lenders = lend_templates(meta_models)
@@ -106,17 +107,6 @@ def load_inputs(run: StimulusRun, default_formats: Formats, *, with_steps: bool 
     if (settings.system is not None or settings.template_option) and not in_a_chat:
         raise PragmaprobeError("--system and --template-option need the chat format; raw text has no template.")
     return Inputs(materials, models)
-
-
-def _sources(run: StimulusRun, with_steps: bool) -> Iterator[tuple[str, ModelSource, str]]:
-    """Each model's name and source, and a text that is equal where two are the same but for their weights."""
-    for place, name in enumerate(run.settings.model):
-        # The base is one model, and so is whatever the run already holds as one.
-        is_single = not with_steps or not place or name in run.record.get("models", ())
-        if checkpoints := {} if is_single else trainer_checkpoints(run.source(name)):
-            yield from ((step_name(name, step), each, description_hash(each)) for step, each in checkpoints.items())
-        else:
-            yield name, run.source(name), name
 
 
 def planned_probe(run: StimulusRun) -> pd.DataFrame:

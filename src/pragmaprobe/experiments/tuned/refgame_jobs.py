@@ -129,17 +129,17 @@ class Game:
         hearing = Hearing(self.listeners[self.plan.listeners[0]], materials.train.images)
         length = cache(lambda caption: len(self.viewer.prompter.reply(caption)))
         choosing = hearing, length, materials.pool, settings.sample_seed, advance
-        pairs, left_out = matched_pairs(*choosing) if settings.pairs == "matched" else (paper_pairs(*choosing), 0)
+        pairs, left_out = matched_pairs(*choosing) if settings.pairing == "matched" else (paper_pairs(*choosing), 0)
         if not pairs:
             raise PragmaprobeError(f"{self.plan.listeners[0]} prefers no caption to another; use another --listener.")
         if left_out and len(pairs) < 2:
             raise PragmaprobeError(
                 f"Length alone tells which caption {self.plan.listeners[0]} prefers, in every image. Add captions of "
-                "like length, or give --pairs paper to train on these."
+                "like length, or give --pairing paper to train on these."
             )
         offered = (
             map(offered_captions, hearing.images)
-            if settings.pairs == "matched"
+            if settings.pairing == "matched"
             else (each.captions for each in hearing.images)
         )
         counts = {
