@@ -67,7 +67,7 @@ def test_accuracy_and_pair_accuracy_share_one_correction():
     for each in parts:
         pairs = {"cluster": [str(item // 2) for item in range(SIZE)], "gold_type": ["literal", "implied"] * (SIZE // 2)}
         each["answers"]["quiz"] |= pairs
-    contrasts = build_tables(parts, [TEST], "layers")["contrasts"]
+    contrasts = with_verdicts(build_tables(parts, [TEST], "layers"), 0.05)["contrasts"]
     assert contrasts[["metric", "p", "p_holm"]].to_numpy().tolist() == [
         ["accuracy", 2 / 64, 4 / 64],
         ["pair_accuracy", 2 / 64, 4 / 64],
