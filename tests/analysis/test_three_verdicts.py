@@ -9,7 +9,8 @@ from pragmaprobe.analysis.power import CHANGED, planned_accuracy, planned_differ
 from pragmaprobe.analysis.seeds import widened_by_seeds
 from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.analysis.verdicts import significant_shares
-from pragmaprobe.evaluation.answer_contrasts import answer_contrasts, corrected
+from pragmaprobe.data.pairs import KINDS
+from pragmaprobe.evaluation.answer_contrasts import answer_contrasts, corrected, pair_tests
 from tests import planted
 
 
@@ -119,3 +120,16 @@ def test_a_band_over_two_seeds_stays_within_its_measures_range():
 def test_a_bound_in_points_is_refused():
     with pytest.raises(pp.PragmaprobeError, match=r"0\.05 is 5 points"):
         with_verdicts({}, 5)
+
+
+def test_pairs_that_one_seed_gets_right_and_another_wrong_are_inconclusive():
+    hits = {0: lambda pair: (1, pair < 60), 1: lambda pair: (pair >= 20, 0)}
+    rows = [
+        (seed, pair, *each)
+        for seed in hits
+        for pair in range(100)
+        for each in zip(KINDS, hits[seed](pair), strict=True)
+    ]
+    answers = pd.DataFrame(rows, columns=["seed", "cluster", "gold_type", "correct"]).astype({"correct": float})
+    [row] = with_verdicts(pair_tests(answers.assign(model="m"), ["model"]), 0.05)["pair_tests"].itertuples()
+    assert (row.difference, row.reliable, row.verdict) == (pytest.approx(0.2), True, "inconclusive")

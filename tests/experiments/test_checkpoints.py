@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
+from pragmaprobe.data.checkpoint_names import place_of
 from pragmaprobe.data.tidy import where
 from pragmaprobe.runs import models
 from tests import pages, planted, tiny
@@ -137,7 +138,7 @@ def test_predictions_give_each_probes_score(whole):
 
 
 def test_a_new_checkpoint_joins_a_finished_run_and_settings_toml_makes_it_again(files, tmp_path):
-    folder = save_run(tmp_path / "out", 0, STEPS[:2])
+    folder = save_run(tmp_path / "lr=1e-4", 0, STEPS[:2])
     compare(files, tmp_path / "run", f"DPO={folder}")
     parts = {file: file.stat().st_mtime_ns for file in (tmp_path / "run/parts").glob("*.json")}
     save_run(folder, 0)
@@ -213,3 +214,41 @@ def test_thirty_checkpoints_keep_a_line_and_a_colour_for_each_run():
     for name in ("dynamics-given", "similarity-given"):
         lines = figures[name].axes[0].lines
         assert len(lines) == 3 and len({line.get_color() for line in lines}) == 2
+
+
+def test_a_run_that_is_renamed_by_a_new_seed_stays_one_run_and_is_tested_where_it_can_be(files, tmp_path):
+    first, second = save_run(tmp_path / "0/out", 0, STEPS[:2]), save_run(tmp_path / "1/out", 1)
+    compare(files, tmp_path / "run", f"DPO={first}", limit=48)
+    shutil.rmtree(save_run(first, 0) / "checkpoint-2")
+    tables = compare(files, tmp_path / "run", f"DPO={first}", f"DPO={second}", test="scenarios", limit=48).tables
+    steps = tables["model_contrasts"].groupby("measure")["step"].unique()
+    assert set(tables["model_contrasts"]["runs"]) == {2}
+    assert list(steps["shift"]) == [2, 4, 10] and list(steps["test_accuracy"]) == [4, 10]
+
+
+def finding(paths):
+    """Each step's value is how far intent has grown at each of three layers."""
+    labels = planted.labels(20)
+    base = planted.states(labels, (2, 2, 2), (1, 1, 1))
+    states = {name: base + planted.states(labels, (0, 0, 0), grown, noise=0) for name, grown in paths.items()}
+    return pp.compare_from_states({"base": base} | states, labels).finding
+
+
+@pytest.mark.parametrize(
+    ("paths", "words"),
+    [
+        ({"A, step 5": 0, "A, step 12": 4, "B, step 5": 0, "B, step 11": 0}, "step 12 of A meets step 11 of B"),
+        ({"A, step 5": 0, "A, step 12": 4, "B, step 5": 0}, "The tests end at step 5 of A, which goes on to step 12"),
+        (
+            {"A, step 1": (0, 0, 4), "A, step 2": 4, "B, step 1": 0, "B, step 2": 0},
+            "first at step 1 (layer 2) and last at step 2 (layers 0-2)",
+        ),
+        ({"A, step 1": 0, "A, final": 4, "B, step 1": 0, "B, final": 0}, "A, final and B, final differ"),
+    ],
+)
+def test_the_finding_names_the_steps_and_layers_that_were_tested(paths, words):
+    assert words in finding(paths)
+
+
+def test_an_epoch_and_a_step_in_one_name_are_one_run():
+    assert place_of("m/epoch=0-step=100").training == place_of("m/epoch=1-step=200").training

@@ -123,7 +123,7 @@ def _beyond_band(rows: pd.DataFrame) -> pd.Series:
 
 _RULES: Mapping[str, Callable[[pd.DataFrame, float, Tables], pd.DataFrame]] = {
     "contrasts": _contrasts,
-    "pair_tests": _tests,
+    "pair_tests": _contrasts,
     "retention": _retention,
     "judged_contrasts": _judged_contrasts,
     "differences": _rankings,

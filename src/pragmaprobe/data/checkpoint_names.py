@@ -6,6 +6,7 @@ A run folder files its parts under these names, so they are stored format.
 import re
 from dataclasses import dataclass
 
+FINAL = ", final"
 _OWN_STEP = re.compile(r", (?:step (\d{1,15})|final)$")
 _STEP = re.compile(r"(?<![a-z])(?:checkpoint|ckpt|step|epoch)[-_= ]?(\d{1,15})(?!\d)", re.IGNORECASE)
 _USUAL_STEP = re.compile(r"((?:^|[/\\])checkpoint-|@step)(\d{1,15})[/\\]?$")
@@ -27,7 +28,7 @@ def run_name(label: str, run: str) -> str:
 
 def step_name(name: str, step: int | None) -> str:
     """No step stands for a Trainer's final model, where no checkpoint holds that."""
-    return f"{name}, final" if step is None else f"{name}, step {step}"
+    return name + FINAL if step is None else f"{name}, step {step}"
 
 
 def without_step(name: str) -> str:
@@ -42,8 +43,7 @@ def place_of(name: str) -> Place:
         return Place(model, run, int(own[1]), without_step(name))
     if own or run or not (steps := list(_STEP.finditer(name))):
         return Place(model + (own[0] if own else ""), run, None, name)
-    last = steps[-1]
-    return Place(name, "", int(last[1]), name[: last.start(1)] + name[last.end(1) :])
+    return Place(name, "", int(steps[-1][1]), _STEP.sub("", name))
 
 
 def split_step(name: str) -> tuple[str, int | None]:

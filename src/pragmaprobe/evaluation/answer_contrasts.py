@@ -53,13 +53,18 @@ def pair_tests(answers: pd.DataFrame, keys: Sequence[str], seed: str = "seed") -
             right, wrong = (side.prod(axis=1).groupby("cluster").mean() for side in (pairs, 1 - pairs))
             lead, clusters = (right - wrong).to_numpy(), right.index.to_numpy()
             change = mean_interval(lead, clusters, bounds=(-1, 1))
+            leads = (pairs.prod(axis=1) - (1 - pairs).prod(axis=1)).unstack(seed).loc[clusters]
+            joint = widened_by_seeds(change, [leads.to_numpy(dtype=float).T], clusters)
             rows.append(
                 dict(zip(keys, values, strict=True))
                 | {"pairs": len(right), "both_right": right.sum(), "both_wrong": wrong.sum()}
                 | {"difference": change.value, "low": change.low, "high": change.high}
+                | {"joint_low": np.maximum(joint.low, -1), "joint_high": np.minimum(joint.high, 1)}
                 | {"groups": len(right), "p": sign_flip_p(lead, clusters)}
             )
-    return {"pair_tests": significant_shares(pd.DataFrame(rows)).drop(columns="groups")} if rows else {}
+    return (
+        {"pair_tests": significant_shares(pd.DataFrame(rows), prefix="joint_").drop(columns="groups")} if rows else {}
+    )
 
 
 def _values(answers: BySeed) -> tuple[dict[str, dict[Hashable, np.ndarray]], dict[str, np.ndarray]]:

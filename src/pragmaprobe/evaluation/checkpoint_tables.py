@@ -1,7 +1,7 @@
 """The tables of `compare` that set its checkpoints beside each other: by condition, by run and by step."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
@@ -142,16 +142,33 @@ def _last_answers(answers: pd.DataFrame, lineup: Lineup) -> Tables:
     return {name: table.astype({"step": "Int64"}) for name, table in found_tables.items()}
 
 
-def distinct_runs(places: Mapping[str, Place], weights: Mapping[str, object]) -> tuple[dict[str, Place], Sequence[str]]:
-    """Without any run whose weights another run of its model has too, as it would pass for a further seed."""
-    runs: dict[tuple[str, str], set[object]] = {}
-    for name, at in places.items():
-        runs.setdefault((at.model, at.run), set()).add(weights.get(name, name))
-    kept: dict[tuple[str, str], set[object]] = {}
-    notes = []
-    for (model, run), own in sorted(runs.items(), key=lambda each: (-len(each[1]), not each[0][1])):
-        if twins := [other for (name, other), theirs in kept.items() if name == model and own <= theirs]:
-            notes.append(f"Of {model}, {run or 'the first model'} has the weights of {twins[0]}, and counts once.")
-        else:
+def distinct_runs(places: Mapping[str, Place], weights: Mapping[str, str]) -> tuple[dict[str, Place], list[str]]:
+    """Join the runs of a model that are one training under two names, as they would pass for two seeds.
+
+    Those share a checkpoint's weights, and differ at no step. `weights` holds the hashes of the trained checkpoints.
+    """
+    runs: dict[tuple[str, str], dict[int | None, str]] = {}
+    for name, at in sorted(places.items(), key=lambda each: not each[1].run):
+        runs.setdefault((at.model, at.run), {})[at.step] = name
+    kept: dict[tuple[str, str], dict[int | None, str]] = {}
+    joined, notes = dict(places), []
+
+    def is_same(own: Mapping[int | None, str], other: Mapping[int | None, str]) -> bool:
+        ours, theirs = ({step: weights.get(name) for step, name in run.items()} for run in (own, other))
+        agree = all(ours[step] == theirs[step] for step in ours.keys() & theirs.keys())
+        return agree and bool(set(ours.values()) & set(theirs.values()) - {None})
+
+    for (model, run), own in runs.items():
+        twin = next((other for (name, _), other in kept.items() if name == model and is_same(own, other)), None)
+        if twin is None:
             kept[model, run] = own
-    return {name: at for name, at in places.items() if (at.model, at.run) in kept}, notes
+            continue
+        first = joined[next(iter(twin.values()))]
+        notes.append(f"Of {model}, {run or 'the first model'} has the weights of {first.run}, and counts as that run.")
+        for step, name in own.items():
+            del joined[name]
+            if step is not None:
+                # Of two copies the later stays, which may have been asked more.
+                joined.pop(twin.get(step, name), None)
+                twin[step], joined[name] = name, replace(first, step=step)
+    return joined, notes

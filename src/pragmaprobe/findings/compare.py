@@ -8,7 +8,7 @@ from pragmaprobe.data.tidy import EFFECT, HEADLINE_SPACE, NO_EFFECT, Tables, hea
 from pragmaprobe.findings.context import gain_sentences, pair_sentence, points
 from pragmaprobe.findings.paths import difference_sentences
 from pragmaprobe.findings.verdicts import detectable_clause, verdict_sentences
-from pragmaprobe.reports.checkpoint_views import in_formats, series_names
+from pragmaprobe.reports.checkpoint_views import at_its_step, in_formats, series_names
 from pragmaprobe.reports.views import amount
 from pragmaprobe.sentences import at_layers, listed
 
@@ -23,7 +23,7 @@ def compare_sentences(
     for prompt_format, own in in_formats(tables, base, conditions).items():
         if len(models := where(shown, prompt_format=prompt_format)["model"].unique()):
             if len(contrasts := rows_of(own, "model_contrasts")):
-                yield from difference_sentences(contrasts[contrasts["rival"] != label])
+                yield from difference_sentences(contrasts[contrasts["rival"] != label], rows_of(own, "dynamics"))
             yield from _answers(own)
             similarity = own["similarity"][own["similarity"]["model"].isin(models)]
             yield from _states(own, similarity, f"Against {label} ({prompt_format})", factors)
@@ -34,7 +34,7 @@ def _answers(tables: Tables) -> Iterator[str]:
         tests = where(rows, metric="accuracy")
         if len(tests) <= MOST_TO_SPELL_OUT:
             changes = [
-                f"{points(row)} in {row['series']}{' (significant)' if row['verdict'] == EFFECT else ''}"
+                f"{points(row)} in {at_its_step(row)}{' (significant)' if row['verdict'] == EFFECT else ''}"
                 for _, row in tests.iterrows()
             ]
             yield f"On {dataset}, accuracy changed from the base's by {listed(changes)}."

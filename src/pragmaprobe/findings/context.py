@@ -17,7 +17,7 @@ def gain_sentences(contrasts: pd.DataFrame, place: str) -> Iterator[str]:
     whole, blind, rest = (
         where(contrasts, metric=metric).set_index("series") for metric in ("accuracy", WITHOUT_CONTEXT, FROM_CONTEXT)
     )
-    gains = whole[whole["reliable"] & (whole["difference"] > 0)]
+    gains = whole[(whole["verdict"] == EFFECT) & (whole["difference"] > 0)]
     if untested := [
         name for name in gains.index if name not in blind.index or blind["seeds"][name] < gains["seeds"][name]
     ]:
@@ -55,7 +55,7 @@ def points(contrast: pd.Series) -> str:
 
 def pair_sentence(tests: pd.DataFrame, place: str) -> str:
     """`tests` are the rows of `pair_tests` for one test set."""
-    users = tests[tests["reliable"] & (tests["both_right"] > tests["both_wrong"])]
+    users = tests[(tests["verdict"] == EFFECT) & (tests["both_right"] > tests["both_wrong"])]
     counts = [f"{row.series} ({row.both_right:.3g} against {row.both_wrong:.3g})" for row in users.itertuples()]
     outcome = "reliably more pairs both right than both wrong"
     if counts:

@@ -1,6 +1,7 @@
 """Say whether, when and where two conditions differ. In `model_contrasts`, `series` and `rival` name the two."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -12,30 +13,37 @@ from pragmaprobe.sentences import at_layers, listed
 MOST_TO_SPELL_OUT = 3
 
 
-def difference_sentences(contrasts: pd.DataFrame) -> Iterator[str]:
+def difference_sentences(contrasts: pd.DataFrame, paths: pd.DataFrame) -> Iterator[str]:
+    """`paths` is the table `dynamics`, which knows how far each condition was trained."""
     pairs = contrasts.groupby(["series", "rival"], sort=False)
     if len(pairs) > MOST_TO_SPELL_OUT:
         differing = sum((rows["verdict"] == EFFECT).any() for _, rows in pairs)
         yield f"Of {len(pairs)} pairs of models, {differing} differ significantly in some measure; the page lists them."
         return
+    last_steps = paths.groupby("series")["step"].max().to_dict() if len(paths) else {}
     for (name, rival), rows in pairs:
-        yield from _pair(rows, str(name), str(rival))
+        if rows["band_low"].isna().all():
+            yield f"{name} and {rival} could not be tested against each other, as there are too few groups."
+        else:
+            yield from _pair(rows, str(name), str(rival))
+            yield from _limits(rows, str(name), str(rival), last_steps)
 
 
 def _pair(rows: pd.DataFrame, name: str, rival: str) -> Iterator[str]:
-    if rows["band_low"].isna().all():
-        yield f"{name} and {rival} could not be tested against each other, as there are too few groups."
-        return
-    rows, first = rows.assign(name=[measure_name(row) for row in rows.itertuples()]), rows.iloc[0]
-    has_steps, effects = rows["step"].nunique() > 1, rows[rows["verdict"] == EFFECT]
-    if len(effects):
-        onset = f", first at step {effects['step'].min()}" if has_steps else ""
-        clauses = [
-            _effect(own, rows, has_steps) for _, own in effects.groupby(["name", effects["change"] > 0], sort=False)
-        ]
-        yield f"{name} and {rival} differ{onset}. In {name}, {'; '.join(clauses)}."
+    steps, tested = rows["step"].nunique(), rows.groupby(["measure", "dataset"])["step"].transform("nunique")
+    names = [
+        measure_name(row) + (f" (tested at {count} of {steps} steps)" if count < steps else "")
+        for row, count in zip(rows.itertuples(), tested, strict=True)
+    ]
+    rows, has_layers = rows.assign(name=names), rows["layer"].notna()
+    scope = " in their hidden states" if has_layers.all() else "" if has_layers.any() else " in their answers"
+    if len(effects := rows[rows["verdict"] == EFFECT]):
+        onset = f", first at step {effects['step'].min()}" if steps > 1 else ""
+        found = effects.groupby(["name", effects["change"] > 0], sort=False)
+        yield f"{name} and {rival} differ{scope}{onset}."
+        yield from (f"In {name}, {_effect(own, steps > 1)}." for _, own in found)
     else:
-        yield f"{name} and {rival} do not differ significantly{' at any step' if has_steps else ''}."
+        yield f"{name} and {rival} do not differ significantly{scope}{' at any step' if steps > 1 else ''}."
 
     rest = [own for _, own in rows.groupby("name", sort=False) if not (own["verdict"] == EFFECT).any()]
     if alike := [own for own in rest if (own["verdict"] == NO_EFFECT).all()]:
@@ -47,28 +55,34 @@ def _pair(rows: pd.DataFrame, name: str, rival: str) -> Iterator[str]:
             for own in unclear
         ]
         yield f"Inconclusive, with the smallest difference that the run could detect: {listed(least)}."
-    if pd.notna(first["step"]) and pd.notna(first["against_step"]) and first["step"] != first["against_step"]:
-        yield f"They share no step, so step {first['step']} of {name} meets step {first['against_step']} of {rival}."
-    if max(first["runs"], first["against_runs"]) == 1:
+
+
+def _limits(rows: pd.DataFrame, name: str, rival: str, last_steps: Mapping[Any, int]) -> Iterator[str]:
+    last = rows.sort_values("step", kind="stable").iloc[-1]
+    steps = {name: last["step"], rival: last["against_step"]}
+    if pd.notna(steps[name]) and pd.notna(steps[rival]) and steps[name] != steps[rival]:
+        yield f"They end at different steps, so step {steps[name]} of {name} meets step {steps[rival]} of {rival}."
+    for each, step in steps.items():
+        if pd.notna(step) and last_steps.get(each, 0) > step:
+            yield f"The tests end at step {step} of {each}, which goes on to step {last_steps[each]}."
+    if max(last["runs"], last["against_runs"]) == 1:
         yield "With one run of each, this holds for these runs, and another seed may give another result."
 
 
-def _effect(found: pd.DataFrame, every: pd.DataFrame, has_steps: bool) -> str:
-    first = found.iloc[0]
-    words = [f"{first['name']} is {'higher' if first['change'] > 0 else 'lower'}"]
-    if pd.notna(first["layer"]):
-        words.append(at_layers(found["layer"]))
-    if has_steps:
-        steps = sorted(found["step"].unique())
-        lasts = set(steps) == set(every.loc[every["step"] >= steps[0], "step"])
-        if len(steps) == 1:
-            words.append(f"at step {steps[0]}")
-        else:
-            words.append(
-                f"from step {steps[0]} on" if lasts else f"at {len(steps)} steps from {steps[0]} to {steps[-1]}"
-            )
-    largest = found["change"].abs().max()
-    return f"{' '.join(words)}, by {'up to ' if len(found) > 1 else ''}{_size(found, largest)}"
+def _effect(found: pd.DataFrame, has_steps: bool) -> str:
+    """Of many steps, the first and the last are named, each with its own layers."""
+    first, steps = found.iloc[0], [own for _, own in found.groupby("step", dropna=False)]
+
+    def place(own: pd.DataFrame) -> str:
+        layers = at_layers(own["layer"]) if pd.notna(first["layer"]) else ""
+        step = f"at step {own['step'].iloc[0]}" if has_steps else ""
+        return f"{step} ({layers.removeprefix('at ')})" if step and layers else step or layers
+
+    places = place(steps[0])
+    if len(steps) > 1:
+        places = f"at {len(steps)} steps, first {places} and last {place(steps[-1])}"
+    words = " ".join(filter(None, [first["name"], "is", "higher" if first["change"] > 0 else "lower", places]))
+    return f"{words}, by {'up to ' if len(found) > 1 else ''}{_size(found, found['change'].abs().max())}"
 
 
 def _size(rows: pd.DataFrame, value: float) -> str:

@@ -54,7 +54,7 @@ def _answers(tables: Tables) -> Iterator[str]:
 def _paths(tables: Tables) -> Iterator[str]:
     """The answers have their own tests, at the end of training."""
     if len(rows := rows_of(tables, "model_contrasts")):
-        yield from difference_sentences(rows[(rows["rival"] != "base") & rows["layer"].notna()])
+        yield from difference_sentences(rows[(rows["rival"] != "base") & rows["layer"].notna()], tables["dynamics"])
 
 
 def _retention(tables: Tables) -> Iterator[str]:

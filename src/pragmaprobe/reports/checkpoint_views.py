@@ -9,7 +9,7 @@ from pragmaprobe.data.tidy import Tables, short_names, where
 from pragmaprobe.reports.views import first_seed
 
 _BY_CONDITION = ("model_contrasts", "contrasts", "pair_tests")
-_AT_EVERY_STEP = ("dynamics", *_BY_CONDITION)
+_AT_EVERY_STEP = ("dynamics", "accuracy", "flips")
 
 
 def series_names(base: str, conditions: Mapping[str, str]) -> dict[str, str]:
@@ -21,7 +21,7 @@ def series_names(base: str, conditions: Mapping[str, str]) -> dict[str, str]:
 
 
 def in_formats(tables: Tables, base: str, conditions: Mapping[str, str]) -> dict[str, Tables]:
-    """By format. Tables over layers or questions keep each run's last step, and `run` tells all runs apart.
+    """By format. Tables over layers keep each run's last step, and `run` tells all runs apart.
 
     `folder` is the run's name among those of its model.
     """
@@ -46,6 +46,19 @@ def in_formats(tables: Tables, base: str, conditions: Mapping[str, str]) -> dict
 
     tables = {name: table for name, table in (shown | by_condition).items() if "prompt_format" in table}
     return {str(each): {name: own(name, table, str(each)) for name, table in tables.items()} for each in seeds.index}
+
+
+def at_its_step(row: pd.Series) -> str:
+    return row["series"] + ("" if pd.isna(row["step"]) else f" at step {row['step']}")
+
+
+def tested_runs(tables: Tables) -> pd.DataFrame:
+    """Each run on each test set, at the step at which `contrasts` has its condition."""
+    runs = tables["accuracy"][["series", "run", "dataset", "step"]].drop_duplicates()
+    tested = tables["contrasts"][["series", "dataset", "step"]].drop_duplicates().rename(columns={"step": "tested"})
+    runs = runs.merge(tested)
+    runs = runs[(runs["step"] <= runs["tested"]).fillna(True)].drop(columns="tested")
+    return _last_steps(runs, ["series", "run", "dataset"])
 
 
 def _last_steps(rows: pd.DataFrame, run: list[str]) -> pd.DataFrame:

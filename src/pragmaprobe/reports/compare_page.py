@@ -9,7 +9,7 @@ from pragmaprobe.data.checkpoint_names import without_step
 from pragmaprobe.data.tidy import FROM_CONTEXT, WITHOUT_CONTEXT, Tables, rows_of, where
 from pragmaprobe.plots.palettes import model_colours
 from pragmaprobe.reports.change_exhibits import change_exhibits
-from pragmaprobe.reports.checkpoint_views import in_formats, series_names
+from pragmaprobe.reports.checkpoint_views import at_its_step, in_formats, series_names, tested_runs
 from pragmaprobe.reports.gain_exhibits import context_exhibits, flip_exhibits, pair_exhibit
 from pragmaprobe.reports.page import Exhibit, Page, Section
 from pragmaprobe.reports.path_exhibits import contrast_exhibits, path_exhibits
@@ -83,21 +83,21 @@ def _answers(tables: Tables, base: str) -> Iterator[Exhibit]:
     table = {
         "Test set": contrasts["dataset"],
         "Metric": contrasts["metric"].str.replace("_", " "),
-        "Model": contrasts["series"],
+        "Model": [at_its_step(row) for _, row in contrasts.iterrows()],
         "Base (%)": percent(before),
         "Tuned (%)": percent(before + contrasts["difference"]),
         "Change (points)": intervals(contrasts, ["difference", "joint_low", "joint_high"], "+z.1f", 100),
     }
     caption = (
-        "Each model's last step against the base, with options ranked by mean log-probability per token. The 95% "
-        "intervals are over seeds and items, and the exact test is over items. An effect needs both."
+        "Each model against the base, at the last step that all its runs have. Options are ranked by mean "
+        "log-probability per token. The 95% intervals are over seeds and items, and the exact test is over "
+        "items. An effect needs both."
     )
     yield Exhibit(caption, pd.DataFrame(table | verdict_columns(contrasts)))
     yield from context_exhibits(tables["contrasts"])
     if len(pairs := rows_of(tables, "pair_tests")):
         yield pair_exhibit(pairs)
-    runs = tables["accuracy"].loc[tables["accuracy"]["series"] != base, ["series", "run", "dataset", "step"]]
-    runs = runs.drop_duplicates()
+    runs = tested_runs(tables)
     yield from flip_exhibits(tables["flips"].merge(runs), runs)
 
 

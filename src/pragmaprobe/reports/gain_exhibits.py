@@ -48,7 +48,8 @@ def pair_exhibit(tests: pd.DataFrame) -> Exhibit:
     caption = (
         "Do the answers follow the context? The two questions of a pair differ only in their context, so a model that "
         "ignores it never gets both right, and one that follows it at random gets both wrong just as often. The exact "
-        "test sets the two counts against each other, corrected for the number of rows."
+        "test sets the two counts against each other, corrected for the number of rows. An effect must also "
+        "hold over the seeds."
     )
     return Exhibit(caption, pd.DataFrame(table | verdict_columns(tests)))
 

@@ -18,8 +18,8 @@ LIMITS = (
     "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds. Those "
     "over items do not cover the variation between training runs: repeat --seed to see it.",
     "A difference is called reliable when an exact paired test stays under 0.05 after Holm's correction. One interval "
-    "can exclude zero while its difference is not called reliable. With several seeds, its interval over seeds and "
-    "items must exclude zero too.",
+    "can exclude zero while its difference is not called reliable. With several seeds, an effect also needs its "
+    "interval over seeds and items to exclude zero.",
     VERDICTS,
     "Accuracy ranks the written options by their probability. It does not show what the model would answer freely, and "
     "it can rise because the model learns what right answers tend to sound like. The test without the context "

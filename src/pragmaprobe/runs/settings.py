@@ -72,7 +72,8 @@ def _named(
         if isinstance(value, Mapping):
             labelled = [(label, source) for label, own in value.items() for source in as_list(own)]
         else:
-            labelled = list(map(_labelled, as_list(value)))
+            # A settings file's own names may hold an equals sign, as in "DPO, run lr=1e-4".
+            labelled = [(each, each) if str(each) in places else _labelled(each) for each in as_list(value)]
         if shares_labels:
             labelled[1:] = _as_runs(labelled[1:])
         for label, source in labelled:

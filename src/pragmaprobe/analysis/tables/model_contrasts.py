@@ -16,6 +16,7 @@ from pragmaprobe.analysis.tables.activations import change_columns
 from pragmaprobe.analysis.tables.conditions import value_range
 from pragmaprobe.analysis.tables.crossover import unpacked_curve
 from pragmaprobe.analysis.tables.steps import RESAMPLED, Checkpoint, by_condition
+from pragmaprobe.data.checkpoint_names import FINAL
 from pragmaprobe.data.tidy import TEST_MEASURES, Tables, where
 
 MOST_FOR_ALL_PAIRS = 6
@@ -43,9 +44,7 @@ def model_contrasts(
     """The bands between conditions share one 5% among all pairs and measures. Against the base, each has its own."""
     conditions = by_condition(checkpoints)
     families = {each: dict(_families(each.tables, base, design, seed)) for each in checkpoints}
-    pairs = list(combinations(conditions, 2))
-    if len(conditions) > MOST_FOR_ALL_PAIRS:
-        pairs = pairs[: len(conditions) - 1]
+    pairs = _pairs(list(conditions))
     pieces = [
         rows.assign(condition=name, against=rival)
         for name, rival in pairs
@@ -62,22 +61,41 @@ def model_contrasts(
     return table[["condition", "against", *table.columns.drop(["condition", "against"])]]
 
 
+def _pairs(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Where two conditions each have a final model beside their checkpoints, like meets like."""
+
+    def is_unlike(final: str, other: str) -> bool:
+        return final.endswith(FINAL) and other + FINAL in names
+
+    pairs = [pair for pair in combinations(names, 2) if not is_unlike(*pair) and not is_unlike(*pair[::-1])]
+    return pairs if len(names) <= MOST_FOR_ALL_PAIRS else [pair for pair in pairs if names[0] in pair]
+
+
+def _meetings(own: Steps, rival: Steps | None) -> list[tuple[int | None, int | None]]:
+    """The steps that both have, and then their last ones if neither is among those."""
+    steps = [(step, step) for step in own if rival is None or step in rival]
+    if rival and (last := list(own)[-1]) not in rival and (other := list(rival)[-1]) not in own:
+        steps.append((last, other))
+    return steps
+
+
 def _contrast(
     own: Steps, rival: Steps | None, families: Mapping[Checkpoint, Mapping[str, Family]], alpha: float
 ) -> Iterator[pd.DataFrame]:
-    """Conditions with no step in common are compared at their last ones. No `rival` stands for the base."""
-    steps = [(step, step) for step in own if rival is None or step in rival]
-    steps = steps or [(list(own)[-1], list(rival or ())[-1])]
-    sides = [[own[step] for step, _ in steps], [rival[step] for _, step in steps] if rival else []]
-    every = [families[each] for side in sides for runs in side for each in runs]
-    names = [name for name in every[0] if all(name in each for each in every)]
-    for name in names:
+    """No `rival` stands for the base. A measure is tested wherever all the runs have it."""
+    measured: dict[str, list[tuple[int | None, int | None]]] = {}
+    for step, other in _meetings(own, rival):
+        every = [families[each] for each in (*own[step], *(rival[other] if rival else ()))]
+        for name in (name for name in every[0] if all(name in each for each in every)):
+            measured.setdefault(name, []).append((step, other))
+    for name, steps in measured.items():
+        sides = [own[step] for step, _ in steps], [rival[step] for _, step in steps] if rival else []
         first, second = (
             [_joined([families[each][name].change for each in path]) for path in zip(*side, strict=True)]
             for side in sides
         )
-        family = every[0][name]
-        found = joint_change(first, second, alpha / (len(names) if rival else 1), family.floor, family.inflation)
+        family = families[sides[0][0][0]][name]
+        found = joint_change(first, second, alpha / (len(measured) if rival else 1), family.floor, family.inflation)
         rows = pd.concat(
             [family.cells.assign(step=step, against_step=other if rival else 0) for step, other in steps],
             ignore_index=True,

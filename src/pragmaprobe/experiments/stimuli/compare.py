@@ -84,9 +84,7 @@ def compare_from_states(
     return publish_states("compare", found, data.content_hash, out)
 
 
-def _lineup(
-    names: Sequence[str], patterns: Sequence[str], weights: Mapping[str, object]
-) -> tuple[Lineup, Sequence[str]]:
+def _lineup(names: Sequence[str], patterns: Sequence[str], weights: Mapping[str, str]) -> tuple[Lineup, Sequence[str]]:
     base, *others = names
     places, notes = distinct_runs({name: place_of(name) for name in others}, weights)
     if any(place.model == base for place in places.values()):
@@ -143,6 +141,8 @@ def _measure(run: CompareRun) -> list[Job]:
 def _analyse(run: CompareRun) -> Analysis:
     materials, tables = run.inputs.materials, without_left_out(measured_tables(run), run.record)
     weights = {name: facts["weights_hash"] for name, facts in run.record["models"].items()}
+    # A first step may leave every run with the base's weights.
+    weights = {name: own for name, own in weights.items() if own != weights[run.settings.model[0]]}
     names = [run.settings.model[0], *tables["similarity"]["model"].unique()]
     lineup, notes = _lineup(names, run.settings.condition, weights)
     kept = [lineup.base, *lineup.places]
