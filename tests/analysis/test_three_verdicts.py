@@ -58,11 +58,11 @@ def test_a_planned_difference_has_that_power_in_students_test():
 def test_seeds_that_disagree_widen_an_interval_to_students_and_seeds_that_agree_leave_it():
     items, noise = np.arange(5000), np.random.default_rng(0).normal(0, 0.01, (3, 5000))
     values = noise + np.array([[0.1], [0.2], [0.6]])
-    joint = widened_by_seeds(mean_interval(values.mean(0), items), [values], items)
+    joint = widened_by_seeds(mean_interval(values.mean(0), items), [values.mean(1)])
     assert (joint.low, joint.high) == pytest.approx(
         stats.ttest_1samp(values.mean(1), 0).confidence_interval(), abs=1e-3
     )
-    assert widened_by_seeds(Estimate(1, 0, 2), [noise[[0, 0, 0]]], items) == Estimate(1, 0, 2)
+    assert widened_by_seeds(Estimate(1, 0, 2), [np.ones(3)]) == Estimate(1, 0, 2)
 
 
 def graded(right, blind):

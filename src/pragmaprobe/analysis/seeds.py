@@ -1,7 +1,6 @@
 """Intervals that cover the draw of the items and of the training seeds together.
 
-Resampling the items shows how far two seeds would differ by the luck of the items alone. What they differ by beyond
-that is the seeds' own variance. It is added with Student's t, as drawing two or three seeds again would understate it.
+The seeds' variance is added to the items' with Student's t, as drawing two or three seeds again would understate it.
 """
 
 from collections.abc import Sequence
@@ -12,23 +11,25 @@ from jaxtyping import Float, Shaped
 from scipy import stats
 
 from pragmaprobe.analysis.intervals import ALPHA, Estimate
-from pragmaprobe.analysis.jackknife import calibration, effective_count, jackknife
+from pragmaprobe.analysis.jackknife import calibration, effective_count
 from pragmaprobe.analysis.power import FOR_POWER
 from pragmaprobe.analysis.probing import Score
 from pragmaprobe.analysis.resampling import RESAMPLES, ROUNDING, Curve
 
-BySeed = Float[np.ndarray, "seed item"]
 Runs = Sequence[Curve]
 """One condition's change from the base, in each of its runs. The base itself has none."""
 
 
-def widened_by_seeds(change: Estimate, sides: Sequence[BySeed], clusters: Shaped[np.ndarray, "item"]) -> Estimate:
-    """Widen an interval over items, for a mean over seeds or for the difference of two such means."""
-    added = 0.0
-    for values in (side for side in sides if len(side) > 1):
-        strays = [jackknife(own, clusters) for own in values - values.mean(0)]
-        excess = sum(each.mean**2 - each.error**2 for each in strays) / (len(values) * (len(values) - 1))
-        added += stats.t.ppf(1 - ALPHA / 2, len(values) - 1) ** 2 * max(excess, 0)
+def widened_by_seeds(change: Estimate, sides: Sequence[Float[np.ndarray, "seed"]]) -> Estimate:
+    """Widen an interval over items, for a mean over seeds or the difference of two such means (Banerjee 1961).
+
+    `sides` hold each seed's own mean.
+    """
+    added = sum(
+        stats.t.ppf(1 - ALPHA / 2, len(means) - 1) ** 2 * means.var(ddof=1) / len(means)
+        for means in sides
+        if len(means) > 1
+    )
     if not added > ROUNDING:
         return change
     below, above = (np.sqrt((end - change.value) ** 2 + added) for end in (change.low, change.high))
@@ -69,24 +70,31 @@ def joint_change(first: Runs, second: Runs, alpha: float, floor: float, inflatio
     return JointChange(Score(change.value, *ends), together + FOR_POWER * np.sqrt(of_items + np.maximum(own, pooled)))
 
 
-def _seed_variances(first: Runs, second: Runs, floor: float) -> tuple[np.ndarray, np.ndarray, int]:
+def _seed_variances(first: Runs, second: Runs, floor: float) -> tuple[np.ndarray, np.ndarray, float]:
     """The seeds' variance in each cell, from that cell alone and from all the cells; and its degrees of freedom.
 
-    Among hundreds of cells, two seeds agree closely in some by chance. So each cell also gets the cells' mean ratio of
-    the seeds' variance to the items'. A condition with one run is taken to vary as the other does.
+    It is what the runs differ by beyond the luck of the items, which their shared resamples show. Among hundreds of
+    cells, two seeds agree closely in some by chance, so each cell also gets the cells' mean ratio of the two. In that
+    mean the large ratios weigh the most, as seeds may differ at a few layers only. A condition with one run is taken
+    to vary as the other does.
     """
-    seen, by_luck = np.zeros((2, len(first[0].value)))
-    several = [runs for runs in (first, second) if len(runs) > 1]
+    several, nothing = [runs for runs in (first, second) if len(runs) > 1], np.zeros_like(first[0].value)
+    seen, by_luck = [], nothing
     for runs in several:
         has_single_rival = min(len(first), len(second)) == 1
         weight, centre = (1 / len(runs) + has_single_rival) / (len(runs) - 1), _mean(runs)
-        for stray in (run - centre for run in runs):
-            seen += weight * stray.value**2
-            by_luck += weight * stray.error**2
-    varies = seen + by_luck > floor**2
-    by_luck = by_luck + floor**2
-    excess = max(np.mean(seen[varies] / by_luck[varies]) - 1, 0) if varies.any() else 0.0
-    return np.maximum(seen - by_luck, 0), excess * by_luck * varies, max(sum(len(runs) - 1 for runs in several), 1)
+        strays = [run - centre for run in runs]
+        seen.append(weight * np.nan_to_num(sum(stray.value**2 for stray in strays)))
+        by_luck = by_luck + weight * np.nan_to_num(sum(stray.error**2 for stray in strays))
+    varies, by_luck = sum(seen, by_luck) > floor**2, by_luck + floor**2
+    shares = np.array([np.sum(own / by_luck) for own in seen])
+    if not shares.any():
+        return nothing, nothing, 1
+    ratios = sum(seen) / by_luck
+    excess = max(np.average(ratios, weights=ratios) - 1, 0)
+    # Welch's, so that a condition whose seeds vary more borrows no certainty from the other.
+    freedom = shares.sum() ** 2 / np.sum(shares**2 / [len(runs) - 1 for runs in several])
+    return np.maximum(ratios - 1, 0) * by_luck, excess * by_luck * varies, float(freedom)
 
 
 def _mean(runs: Runs) -> Curve:

@@ -53,8 +53,8 @@ def pair_tests(answers: pd.DataFrame, keys: Sequence[str], seed: str = "seed") -
             right, wrong = (side.prod(axis=1).groupby("cluster").mean() for side in (pairs, 1 - pairs))
             lead, clusters = (right - wrong).to_numpy(), right.index.to_numpy()
             change = mean_interval(lead, clusters, bounds=(-1, 1))
-            leads = (pairs.prod(axis=1) - (1 - pairs).prod(axis=1)).unstack(seed).loc[clusters]
-            joint = widened_by_seeds(change, [leads.to_numpy(dtype=float).T], clusters)
+            leads = (pairs.prod(axis=1) - (1 - pairs).prod(axis=1)).groupby(seed).mean()
+            joint = widened_by_seeds(change, [leads.to_numpy(dtype=float)])
             rows.append(
                 dict(zip(keys, values, strict=True))
                 | {"pairs": len(right), "both_right": right.sum(), "both_wrong": wrong.sum()}
@@ -95,7 +95,7 @@ def _contrast(
     # Scaled by both numbers of seeds, the differences are whole numbers, as the exact test needs.
     scaled = len(theirs) * ours.sum(0) - len(ours) * theirs.sum(0)
     change = mean_interval(scaled / (len(ours) * len(theirs)), clusters, bounds=(-most, most))
-    joint = widened_by_seeds(change, [ours - theirs] if are_paired else [ours, theirs], clusters)
+    joint = widened_by_seeds(change, [side.mean(1) for side in ([ours - theirs] if are_paired else [ours, theirs])])
     row = {"seeds": len(ours), "difference": change.value, "low": change.low, "high": change.high}
     row |= {"seed_low": np.nan, "seed_high": np.nan}
     if len(ours) > 1 and (are_paired or len(theirs) == 1):

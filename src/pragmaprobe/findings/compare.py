@@ -33,15 +33,18 @@ def _answers(tables: Tables) -> Iterator[str]:
     for dataset, rows in tables["contrasts"].groupby("dataset", sort=False) if "contrasts" in tables else ():
         tests = where(rows, metric="accuracy")
         if len(tests) <= MOST_TO_SPELL_OUT:
-            changes = [
-                f"{points(row)} in {at_its_step(row)}{' (significant)' if row['verdict'] == EFFECT else ''}"
-                for _, row in tests.iterrows()
-            ]
+            changes = [f"{points(row)} in {at_its_step(row)}{_significance(row)}" for _, row in tests.iterrows()]
             yield f"On {dataset}, accuracy changed from the base's by {listed(changes)}."
         yield from verdict_sentences(tests, f"changes in accuracy on {dataset}")
         yield from gain_sentences(rows, str(dataset))
         if len(pairs := rows_of(tables, "pair_tests", dataset=dataset)):
             yield pair_sentence(pairs, str(dataset))
+
+
+def _significance(test: pd.Series) -> str:
+    if test["verdict"] == EFFECT:
+        return " (significant)"
+    return " (significant for these runs, but not over seeds)" if test["reliable"] else ""
 
 
 def _states(tables: Tables, similarity: pd.DataFrame, opening: str, factors: Sequence[str]) -> Iterator[str]:

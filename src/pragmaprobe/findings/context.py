@@ -17,7 +17,7 @@ def gain_sentences(contrasts: pd.DataFrame, place: str) -> Iterator[str]:
     whole, blind, rest = (
         where(contrasts, metric=metric).set_index("series") for metric in ("accuracy", WITHOUT_CONTEXT, FROM_CONTEXT)
     )
-    gains = whole[(whole["verdict"] == EFFECT) & (whole["difference"] > 0)]
+    gains = whole[whole["reliable"] & (whole["difference"] > 0)]
     if untested := [
         name for name in gains.index if name not in blind.index or blind["seeds"][name] < gains["seeds"][name]
     ]:
@@ -29,7 +29,7 @@ def gain_sentences(contrasts: pd.DataFrame, place: str) -> Iterator[str]:
     if gains.empty:
         return
     largest = gains.index[gains.index.isin(gains["difference"].nlargest(MOST_TO_SPELL_OUT).index)]
-    kept = [f"{name} keeps {_kept(blind.loc[name], gains['difference'][name])}" for name in largest]
+    kept = [f"{name} keeps {_kept(blind.loc[name], gains.loc[name])}" for name in largest]
     which = f", in the {len(largest)} largest of {len(gains)} gains" if len(largest) < len(gains) else ""
     yield f"On {place} without the context and the question{which}, {listed(kept)}."
 
@@ -45,7 +45,7 @@ def gain_sentences(contrasts: pd.DataFrame, place: str) -> Iterator[str]:
         for words, own in outcomes.items()
         if own.any()
     ]
-    yield f"The rest of the gain, which needs the situation, {'; it '.join(clauses)}."
+    yield f"After correction, the rest of the gain, which needs the situation, {'; it '.join(clauses)}."
 
 
 def points(contrast: pd.Series) -> str:
@@ -60,12 +60,16 @@ def pair_sentence(tests: pd.DataFrame, place: str) -> str:
     outcome = "reliably more pairs both right than both wrong"
     if counts:
         return f"On {place}, the answers follow the context in {listed(counts)}, with {outcome}."
+    if (tests["reliable"] & (tests["difference"] > 0)).any():
+        return f"On {place}, some runs get {outcome}, but the seeds are too few or too unlike to say that of a method."
     unseen = detectable_clause(tests["detectable"], True)
     return f"On {place}, no model is shown to use the context, as none gets {outcome}{unseen}."
 
 
-def _kept(blind: pd.Series, gain: float) -> str:
-    kept = f"{100 * blind['difference']:+z.1f} of its {100 * gain:+.1f} points"
+def _kept(blind: pd.Series, gain: pd.Series) -> str:
+    kept = f"{100 * blind['difference']:+z.1f} of its {100 * gain['difference']:+.1f} points"
+    if gain["verdict"] != EFFECT:
+        kept += " in these runs"
     if pd.isna(blind["share"]):
         return kept
-    return f"{kept} ({interval(100 * blind[['share', 'share_low', 'share_high']], 'z.0f')}%)"
+    return f"{kept} ({blind['share']:z.0%}, between {blind['share_low']:z.0%} and {blind['share_high']:z.0%})"
