@@ -23,11 +23,11 @@ def depth_page(tables: Tables, finding: str, notes: Sequence[str], record: Mappi
         for own, condition, suffix in sweep.by_condition(tables, "layers"):
             sections += [
                 Section(f"Answers{condition}", sweep.answers(own, suffix)),
-                Section(f"What tuning fixed and broke{condition}", sweep.flips(own)),
                 Section(f"Hidden states{condition}", [sweep.shift(own, suffix)]),
                 Section(f"Before and after, on the stimuli{condition}", sweep.changes(own, suffix), notes),
                 Section(f"Training{condition}", sweep.training(own, suffix)),
                 Section(f"Tests{condition}", [sweep.tests(own, "the largest range of its method")]),
+                Section(f"What tuning fixed and broke{condition}", sweep.flips(own)),
             ]
     sections += [
         *judged_sections(tables, record, by_layer=True),

@@ -64,8 +64,11 @@ def flip_exhibits(flips: pd.DataFrame, runs: pd.DataFrame) -> Iterator[Exhibit]:
             times = own.groupby("id", sort=False)["id"].transform("size")
             row[change.capitalize()] = f"{len(own) / len(own_runs):.4g}"
             row[f"{change.capitalize()} in every run"] = own.loc[times == len(own_runs), "id"].nunique()
-            steady_first = own.assign(times=times).sort_values("times", ascending=False, kind="stable")
-            lists.append(steady_first.drop_duplicates("id").head(MOST_LISTED).assign(runs=len(own_runs)))
+            own = own.assign(times=times, runs=len(own_runs)).drop_duplicates("id")
+            turns = own.groupby(["times", "phenomenon"]).cumcount()
+            lists.append(
+                own.assign(turn=turns).sort_values(["times", "turn"], ascending=[False, True]).head(MOST_LISTED)
+            )
         counts.append(row)
     table = pd.DataFrame(counts)
     if table["Runs"].max() == 1:
@@ -74,9 +77,9 @@ def flip_exhibits(flips: pd.DataFrame, runs: pd.DataFrame) -> Iterator[Exhibit]:
     yield Exhibit(caption, table)
     if len(listed := pd.concat(lists[: 2 * MOST_WITH_A_LIST])):
         caption = (
-            f"The first {MOST_LISTED} questions that each model fixed and broke, with those that most of its runs "
-            "share on top. The wrong answer is the base's where a question was fixed, and else the tuned model's. "
-            "flips.csv has them all."
+            f"Up to {MOST_LISTED} questions that each model fixed and broke: first those that most of its runs share, "
+            "from each phenomenon in turn. The wrong answer is the base's where a question was fixed, and else the "
+            "tuned model's. flips.csv has them all."
         ) + (
             f" These are the first {MOST_WITH_A_LIST} rows of the table above." if len(table) > MOST_WITH_A_LIST else ""
         )

@@ -12,7 +12,7 @@ from pragmaprobe.reports.change_exhibits import change_exhibits
 from pragmaprobe.reports.gain_exhibits import context_exhibits, flip_exhibits, pair_exhibit
 from pragmaprobe.reports.page import Exhibit, Section
 from pragmaprobe.reports.sources import headed, model_line, provenance, settings_line, spelled_out
-from pragmaprobe.reports.views import VERDICTS, interval, intervals, verdict_columns
+from pragmaprobe.reports.views import VERDICTS, interval, intervals, percent, verdict_columns
 
 LIMITS = (
     "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds. Those "
@@ -129,6 +129,7 @@ def _summary(depth: pd.DataFrame) -> pd.DataFrame:
                     "Gold margin": interval(metric.loc["margin", level], ".2f"),
                     "Gold log-probability": interval(metric.loc["gold_logprob", level], ".1f"),
                     "Accuracy by sum (%)": f"{100 * metric.loc['sum_accuracy', 'value']:.1f}",
+                    "Without the context (%)": percent([metric["value"].get(WITHOUT_CONTEXT)])[0],
                 }
             )
     return pd.DataFrame(rows)

@@ -36,10 +36,10 @@ def tuning_page(tables: Tables, finding: str, notes: Sequence[str], record: Mapp
             inside = [*_curves(own, suffix), *sweep.changes(own, suffix), sweep.shift(own, suffix)]
             sections += [
                 Section(f"Answers{condition}", answers),
-                Section(f"What tuning fixed and broke{condition}", sweep.flips(own)),
                 _retention(own, record, f"Retention{condition}", suffix),
                 Section(f"Inside the model{condition}", inside, notes),
                 Section(f"Training{condition}", [*_during(own, suffix), *sweep.training(own, suffix)]),
+                Section(f"What tuning fixed and broke{condition}", sweep.flips(own)),
             ]
     sections += [
         *judged_sections(tables, record, by_layer=False),
