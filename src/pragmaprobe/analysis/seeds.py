@@ -91,10 +91,11 @@ def _seed_variances(first: Runs, second: Runs, floor: float) -> tuple[np.ndarray
     if not shares.any():
         return nothing, nothing, 1
     ratios = sum(seen) / by_luck
-    excess = max(np.average(ratios, weights=ratios) - 1, 0)
+    # Luck is not taken off the plain mean, or two seeds that happen to agree would pass for seeds that cannot differ.
+    pooled = max(np.average(ratios, weights=ratios) - 1, ratios.sum() / max(varies.sum(), 1))
     # Welch's, so that a condition whose seeds vary more borrows no certainty from the other.
     freedom = shares.sum() ** 2 / np.sum(shares**2 / [len(runs) - 1 for runs in several])
-    return np.maximum(ratios - 1, 0) * by_luck, excess * by_luck * varies, float(freedom)
+    return np.maximum(ratios - 1, 0) * by_luck, pooled * by_luck * varies, float(freedom)
 
 
 def _mean(runs: Runs) -> Curve:
