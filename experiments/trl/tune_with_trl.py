@@ -38,7 +38,6 @@ def main(objective: str, seed: int, out: str) -> None:
         save_only_model=True,
         logging_steps=3,
         use_cpu=not torch.cuda.is_available(),
-        bf16=False,
         activation_checkpointing=False,
     )
     trainer(model=MODEL, args=arguments, train_dataset=Dataset.from_list(rows)).train()
