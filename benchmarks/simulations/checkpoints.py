@@ -40,7 +40,7 @@ DESIGNS = {
 
 
 def path_run(kind: str, seed: int) -> Outcome:
-    generator, seeds = np.random.default_rng([seed, 104]), DESIGNS[kind]
+    generator, seeds = np.random.default_rng([seed, 105]), DESIGNS[kind]
     design, flat = crossed(labels(seeds.items, generator)), np.zeros(LAYERS)
     start = states(seeds.items, design, flat + 4, flat + 2, generator)
     intent = (design.factors[1].codes - 0.5)[:, None, None] * np.resize([1, 1, -1, -1], start.shape[2])

@@ -120,7 +120,10 @@ def _checkpoints(run: CompareRun) -> Iterator[tuple[str, ModelSource]]:
         # The base is one model, and so is whatever the run already holds as one.
         is_single = not place or name in run.record.get("models", ())
         steps = {} if is_single else trainer_checkpoints(run.source(name))
-        yield from [(step_name(name, step), source) for step, source in steps.items()] or [(name, run.source(name))]
+        if steps:
+            yield from ((step_name(name, step), source) for step, source in steps.items())
+        else:
+            yield name, run.source(name)
 
 
 def _prepare(run: CompareRun) -> None:
