@@ -32,7 +32,7 @@ def by_layer(rows: pd.DataFrame, palette: Palette) -> Figure:
     ]
     views = [view for view in views if len(where(rows, measure=view[0], factor=view[1]))]
     layers = list(dict.fromkeys(((last + 1) // 2, last)))
-    figure, axes = panels(len(views), len(layers), height=1.8, sharex=True)
+    figure, axes = panels(len(views), len(layers), height=1.8, sharex=True, sharey="row")
     for line, (measure, factor) in zip(axes, views, strict=True):
         for axis, layer in zip(line, layers, strict=True):
             _runs(axis, where(rows.dropna(subset="layer"), measure=measure, factor=factor, layer=layer), palette)
