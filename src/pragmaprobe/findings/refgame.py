@@ -41,7 +41,7 @@ def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
             f"By win rate, {listed(verdicts)}."
             if verdicts
             else f"No speaker{' without such help' if len(fair) < len(wins) else ''} reliably beats another.",
-            *verdict_sentences(where(fair, listener=listener), "win rates"),
+            *verdict_sentences(where(fair, listener=listener), "win rates by this listener"),
         ]
     lengths = [
         f"{row.speaker} {row.words:.1f}" + (f" ({row.cut_off:.0%} cut off)" if row.cut_off > OFTEN_CUT else "")
