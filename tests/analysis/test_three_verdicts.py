@@ -6,7 +6,7 @@ from scipy import stats
 import pragmaprobe as pp
 from pragmaprobe.analysis.intervals import Estimate, mean_interval, proportion_difference, sign_flip_p
 from pragmaprobe.analysis.power import CHANGED, planned_accuracy, planned_difference
-from pragmaprobe.analysis.seeds import widened_by_seeds
+from pragmaprobe.analysis.seeds import joint_change, resampled_means, widened_by_seeds
 from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.analysis.verdicts import significant_shares
 from pragmaprobe.data.pairs import KINDS
@@ -133,3 +133,16 @@ def test_pairs_that_one_seed_gets_right_and_another_wrong_are_inconclusive():
     answers = pd.DataFrame(rows, columns=["seed", "cluster", "gold_type", "correct"]).astype({"correct": float})
     [row] = with_verdicts(pair_tests(answers.assign(model="m"), ["model"]), 0.05)["pair_tests"].itertuples()
     assert (row.difference, row.reliable, row.verdict) == (pytest.approx(0.2), True, "inconclusive")
+
+
+def test_seeds_that_differ_at_a_quiet_layer_do_not_blow_up_the_band_of_a_noisy_one():
+    generator, items = np.random.default_rng(0), np.arange(100)
+    # The first layer's items hardly vary, and its seeds lie 0.1 apart. The second's differ by 1, and its seeds by luck.
+    runs = [
+        resampled_means(generator.normal([luck, gain], [0.001, 1], size=(100, 2)), items, 0)
+        for gain in (3, 0)
+        for luck in (0, 0.1)
+    ]
+    score = joint_change(runs[:2], runs[2:], 0.05, 1e-5).score
+    assert 1 < score.band_low[1] < 3 < score.band_high[1] < 5
+    assert score.band_low[0] < -0.1 and score.band_high[0] > 0.1

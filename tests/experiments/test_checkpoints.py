@@ -1,6 +1,7 @@
 """`compare` on a Trainer's folders."""
 
 import json
+import re
 import shutil
 import weakref
 
@@ -102,6 +103,14 @@ def test_the_step_and_the_layer_at_which_two_conditions_part_are_found(whole):
     means = paths.groupby(["model", "layer"])["value"].mean()
     own = where(between, measure="relative", factor="intent", step=10).set_index("layer")["change"]
     tiny.assert_close(own, (means["DPO"] - means["SFT"])[own.index])
+
+
+def test_the_finding_and_its_table_give_the_same_detectable_difference(whole):
+    sentence = whole[0].finding.split("could detect: ")[1].split(". ")[0]
+    sizes = re.findall(r"(\w+) \(([^)]+)\)", sentence)
+    words = " ".join(pages.words(whole[0].page.html).split())
+    assert sizes and all(f"{name} inconclusive {size}" in words for name, size in sizes)
+    assert "a third would help" in whole[0].finding
 
 
 def test_answers_without_the_context_are_those_of_a_plain_pass_over_the_options_alone(whole, files):

@@ -18,6 +18,8 @@ from pragmaprobe.analysis.resampling import RESAMPLES, ROUNDING, Curve
 
 Runs = Sequence[Curve]
 """One condition's change from the base, in each of its runs. The base itself has none."""
+_HEADROOM = 3
+"""How many times the largest variance that the seeds show in any cell another cell may be given."""
 
 
 def widened_by_seeds(change: Estimate, sides: Sequence[Float[np.ndarray, "seed"]]) -> Estimate:
@@ -95,7 +97,9 @@ def _seed_variances(first: Runs, second: Runs, floor: float) -> tuple[np.ndarray
     pooled = max(np.average(ratios, weights=ratios) - 1, ratios.sum() / max(varies.sum(), 1))
     # Welch's, so that a condition whose seeds vary more borrows no certainty from the other.
     freedom = shares.sum() ** 2 / np.sum(shares**2 / [len(runs) - 1 for runs in several])
-    return np.maximum(ratios - 1, 0) * by_luck, pooled * by_luck * varies, float(freedom)
+    # The ratio of a cell with little luck would give a cell with much a spread far beyond any that the seeds show.
+    ceiling = _HEADROOM * np.max(sum(seen))
+    return np.maximum(ratios - 1, 0) * by_luck, np.minimum(pooled * by_luck, ceiling) * varies, float(freedom)
 
 
 def _mean(runs: Runs) -> Curve:

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import EFFECT, NO_EFFECT
-from pragmaprobe.reports.path_exhibits import measure_name
+from pragmaprobe.data.tidy import EFFECT, INCONCLUSIVE, NO_EFFECT
+from pragmaprobe.reports.path_exhibits import measure_name, typical_detectable
 from pragmaprobe.reports.views import amount
 from pragmaprobe.sentences import at_layers, listed
 
@@ -50,10 +50,7 @@ def _pair(rows: pd.DataFrame, name: str, rival: str) -> Iterator[str]:
         bounds = [f"{_size(own, own['bound'].max())} in {own['name'].iloc[0]}" for own in alike]
         yield f"There is no difference beyond {listed(bounds)}."
     if unclear := [own for own in rest if (own["verdict"] != NO_EFFECT).any()]:
-        least = [
-            f"{own['name'].iloc[0]} ({_size(own, own.loc[own['verdict'] != NO_EFFECT, 'detectable'].median())})"
-            for own in unclear
-        ]
+        least = [f"{own['name'].iloc[0]} ({_size(own, typical_detectable(own))})" for own in unclear]
         yield f"Inconclusive, with the smallest difference that the run could detect: {listed(least)}."
 
 
@@ -67,6 +64,8 @@ def _limits(rows: pd.DataFrame, name: str, rival: str, last_steps: Mapping[Any, 
             yield f"The tests end at step {step} of {each}, which goes on to step {last_steps[each]}."
     if max(last["runs"], last["against_runs"]) == 1:
         yield "With one run of each, this holds for these runs, and another seed may give another result."
+    elif max(last["runs"], last["against_runs"]) == 2 and (rows["verdict"] == INCONCLUSIVE).any():
+        yield "Two seeds can show only a very large difference between methods, and a third would help."
 
 
 def _effect(found: pd.DataFrame, has_steps: bool) -> str:

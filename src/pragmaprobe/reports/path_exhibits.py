@@ -55,7 +55,7 @@ def contrast_exhibits(contrasts: pd.DataFrame, base: str, suffix: str) -> Iterat
     if len(between):
         caption = (
             f"Models against each other, at equal steps. {_BAND} The detectable difference is the smallest that the "
-            "test had an 80% chance to find, as a median over steps and layers."
+            "test had an 80% chance to find, as a median over the steps and layers where a difference is not ruled out."
         )
         yield Exhibit(caption, pd.DataFrame(_verdicts(between)), prose=True)
     paths = contrasts[contrasts.groupby(["series", "rival"])["step"].transform("nunique") > 1]
@@ -69,6 +69,12 @@ def contrast_exhibits(contrasts: pd.DataFrame, base: str, suffix: str) -> Iterat
     if len(drawn := paths[(paths["rival"] != base) & (pairs < MOST_IN_A_MAP)]):
         caption = f"Differences between models against the step, at the last layer where a measure has layers. {_BAND}"
         yield Exhibit(caption, figures.differences(drawn, _main_measures(drawn)), f"differences{suffix}")
+
+
+def typical_detectable(rows: pd.DataFrame) -> float:
+    """The median over the steps and layers that are left open. Layers that tuning hardly touches would flatter it."""
+    left_open = rows[rows["verdict"] != NO_EFFECT]
+    return float((left_open if len(left_open) else rows)["detectable"].median())
 
 
 def _main_measures(rows: pd.DataFrame) -> list[tuple[str, View]]:
@@ -100,7 +106,7 @@ def _verdicts(contrasts: pd.DataFrame) -> Iterator[dict[str, str]]:
             "Models": f"{series} against {rival}",
             "Measure": measure_name(last).removeprefix("the "),
             "Verdict": verdict,
-            "Detectable": amount(rows["detectable"].median(), in_points),
+            "Detectable": amount(typical_detectable(rows), in_points),
             "At the last step and layer": interval(100 * ends, "+z.1f") if in_points else interval(ends, "+z.3f"),
         }
 
