@@ -2,6 +2,7 @@ import json
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -9,6 +10,7 @@ from peft import AutoPeftModelForCausalLM
 from transformers.integrations import integration_utils
 
 import pragmaprobe as pp
+from pragmaprobe.findings.training import rising_loss
 from pragmaprobe.models import loading
 from pragmaprobe.tuning import arm as tuning
 from pragmaprobe.tuning import training
@@ -195,6 +197,12 @@ def test_a_loss_that_ends_higher_than_it_began_is_the_first_thing_said(options, 
     assert (
         finding.startswith("Warning: the training loss ended higher" if words else "Tuned") and (words or "") in finding
     )
+
+
+@pytest.mark.parametrize(("after", "warns"), [(0.04, False), (1, True)])
+def test_one_hard_batch_at_the_end_of_a_falling_loss_is_no_cause_for_a_warning(after, warns):
+    curve = pd.DataFrame({"seed": 0, "loss": [0.69] * 90 + [0.4, 0.7] * 5, "loss_change_after": after})
+    assert bool(rising_loss(curve)) == warns
 
 
 def test_templated_rows_are_refused_and_long_ones_are_kept(options, tmp_path):

@@ -18,8 +18,11 @@ MOST_TO_NAME = 3
 
 def first_and_last(curve: pd.DataFrame) -> tuple[float, float]:
     """The mean loss in the first tenth of the steps, and in the last."""
-    span = max(len(curve) // 10, 1)
-    return curve["loss"].head(span).mean(), curve["loss"].tail(span).mean()
+    return curve["loss"].head(_tenth(curve)).mean(), curve["loss"].tail(_tenth(curve)).mean()
+
+
+def _tenth(curve: pd.DataFrame) -> int:
+    return max(len(curve) // 10, 1)
 
 
 def rising_loss(training: pd.DataFrame) -> str:
@@ -33,7 +36,8 @@ def rising_loss(training: pd.DataFrame) -> str:
         arm = "".join(f"{name.replace('_', ' ')} {curve[name].iloc[0]}, " for name in varied)
         if last > first + ROUNDING:
             rises.append(f"{arm}from {first:.3f} to {last:.3f}")
-        elif after > ROUNDING_AFTER:
+        # One batch is a small sample, and can be worse off in a run that goes well.
+        elif after > ROUNDING_AFTER + 2 * curve["loss"].tail(_tenth(curve)).std(ddof=0):
             rises.append(f"{arm}by {after:.3f} on the last batch, after the last update")
     if not rises:
         return ""
