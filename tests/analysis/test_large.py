@@ -63,6 +63,10 @@ def test_states_on_disk_and_in_pieces_give_the_same_tables(analysis, in_pieces, 
     assert isinstance(stored["a"].values, np.memmap)
     for name, found in analysis(stored, table).tables.items():
         numbers = [own.select_dtypes("number").astype(float) for own in (found, expected[name])]
+        if name == "predictions":
+            # A probability is as exact as the solver's tolerance, and the predicted level is exact.
+            np.testing.assert_allclose(*(own.pop("probability") for own in numbers), atol=1e-3)
+            assert found["predicted"].tolist() == expected[name]["predicted"].tolist()
         np.testing.assert_allclose(*numbers, rtol=1e-3 if "code" in name else 1e-7, atol=1e-9, err_msg=name)
 
 

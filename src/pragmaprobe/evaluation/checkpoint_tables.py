@@ -171,4 +171,5 @@ def distinct_runs(places: Mapping[str, Place], weights: Mapping[str, str]) -> tu
                 # Of two copies the later stays, which may have been asked more.
                 joined.pop(twin.get(step, name), None)
                 twin[step], joined[name] = name, replace(first, step=step)
-    return joined, notes
+    # The order in which the models were given decides which is set against which.
+    return {name: joined[name] for name in places if name in joined}, notes
