@@ -11,6 +11,7 @@ from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.analysis.verdicts import significant_shares
 from pragmaprobe.data.pairs import KINDS
 from pragmaprobe.evaluation.answer_contrasts import answer_contrasts, corrected, pair_tests
+from pragmaprobe.findings.context import gain_sentences
 from tests import planted
 
 
@@ -85,6 +86,9 @@ def test_a_gain_that_the_options_alone_give_does_not_need_the_context(blind, sha
     assert rows.loc["accuracy_without_context", "share"] == pytest.approx(share)
     assert rows.loc["accuracy_from_context", "difference"] == pytest.approx(0.25 * (1 - share))
     assert rows["verdict"].tolist() == ["effect", "effect", verdict]
+    said = " ".join(gain_sentences(rows.reset_index().assign(series="DPO"), "the set"))
+    assert f"DPO keeps {25 * share:+.1f} of its +25.0 points ({share:.0%}," in said
+    assert ("is significant after correction for DPO" if verdict == "effect" else "is under 5 points for DPO") in said
 
 
 def test_a_gain_that_one_seed_of_three_brings_is_inconclusive():

@@ -35,17 +35,17 @@ def gain_sentences(contrasts: pd.DataFrame, place: str) -> Iterator[str]:
 
     rest = rest.loc[largest]
     outcomes = {
-        "is significant": (rest["verdict"] == EFFECT) & (rest["difference"] > 0),
+        "is significant after correction": (rest["verdict"] == EFFECT) & (rest["difference"] > 0),
         "is below zero": (rest["verdict"] == EFFECT) & (rest["difference"] < 0),
         f"is under {amount(rest['bound'].max(), True)}": rest["verdict"] == NO_EFFECT,
-        "is inconclusive": rest["verdict"] == INCONCLUSIVE,
+        "is inconclusive after correction": rest["verdict"] == INCONCLUSIVE,
     }
     clauses = [
         f"{words} for {listed([f'{name} ({points(row)})' for name, row in rest[own].iterrows()])}"
         for words, own in outcomes.items()
         if own.any()
     ]
-    yield f"After correction, the rest of the gain, which needs the situation, {'; it '.join(clauses)}."
+    yield f"The rest of the gain, which needs the situation, {'; it '.join(clauses)}."
 
 
 def points(contrast: pd.Series) -> str:
