@@ -157,3 +157,12 @@ def test_the_list_of_answers_is_that_of_the_search_box_after_going_back(phone, t
     leave_and_return(tab)
     assert (tab.input_value("#find"), tab.inner_text("#count")) == ("hint", "1 question")
     assert tab.locator("summary:visible").all_inner_texts() == ["hint"]
+
+
+def test_ranks_outlast_a_reload_at_which_the_browser_has_lost_its_storage(phone, tmp_path):
+    export(tmp_path)
+    tab = opened(phone, tmp_path / "rater-1.html")
+    rank(tab, r11a=1, r11b=2)
+    tab.add_init_script("localStorage.clear()")
+    tab.reload()
+    assert ranks(tab) == "12__"
