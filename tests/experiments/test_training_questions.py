@@ -151,4 +151,4 @@ def test_a_speaker_is_not_tested_on_its_training_images(tmp_path):
     [tuned] = (tmp_path / "run/weights").iterdir()
     again = small | {"train": "scenes:test", "test": "scenes:train", "limit": 6, "dry_run": True}
     counts = pp.refgame_study(tuned, **again, out=tmp_path / "dry", **tiny.EXACT).tables["data"]
-    assert counts.set_index("role").loc[["train", "test"], ["trained_on", "used"]].values.tolist() == [[0, 6], [3, 3]]
+    assert counts[["trained_on", "used"]].to_numpy().tolist() == [[0, 6], [3, 3], [0, 3]]
