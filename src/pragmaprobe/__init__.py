@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from pragmaprobe.experiments.answers.lnrs import lnrs_study as lnrs_study
     from pragmaprobe.experiments.answers.prompting import prompting as prompting
     from pragmaprobe.experiments.edits.intervene import intervene as intervene
+    from pragmaprobe.experiments.stimuli.check_items import check_items as check_items
     from pragmaprobe.experiments.stimuli.compare import compare as compare
     from pragmaprobe.experiments.stimuli.compare import compare_from_states as compare_from_states
     from pragmaprobe.experiments.stimuli.crossover import crossover as crossover
     from pragmaprobe.experiments.stimuli.crossover import crossover_from_states as crossover_from_states
     from pragmaprobe.experiments.stimuli.probe import probe as probe
     from pragmaprobe.experiments.stimuli.probe import probe_from_states as probe_from_states
+    from pragmaprobe.experiments.stimuli.surprisal import surprisal_study as surprisal_study
     from pragmaprobe.experiments.tuned.layer_depth import layer_depth as layer_depth
     from pragmaprobe.experiments.tuned.refgame import refgame_study as refgame_study
     from pragmaprobe.experiments.tuned.tune import tune as tune
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
     from pragmaprobe.models.loading import load_model as load_model
     from pragmaprobe.models.model import Model as Model
     from pragmaprobe.models.scoring import score as score
+    from pragmaprobe.models.surprisal import surprisal as surprisal
     from pragmaprobe.options import Settings as Settings
     from pragmaprobe.options import option as option
     from pragmaprobe.runs.jobs import Job as Job
@@ -82,6 +85,7 @@ _HOMES = {
     "across_processes": "models.launch",
     "attribute_heads": "interventions.heads",
     "capture": "models.capture",
+    "check_items": "experiments.stimuli.check_items",
     "compare": "experiments.stimuli.compare",
     "compare_from_states": "experiments.stimuli.compare",
     "crossover": "experiments.stimuli.crossover",
@@ -114,6 +118,8 @@ _HOMES = {
     "report": "runs.publishing",
     "score": "models.scoring",
     "steer": "interventions.steering",
+    "surprisal": "models.surprisal",
+    "surprisal_study": "experiments.stimuli.surprisal",
     "tune": "experiments.tuned.tune",
     "tuning_study": "experiments.tuned.tuning_study",
 }

@@ -1,5 +1,6 @@
 """The `pragmaprobe` command."""
 
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from pragmaprobe import experiments
+from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.options import RunOptions
 from pragmaprobe.runs.commands import new_app, plain_endings, show
 from pragmaprobe.storage import cache_folder
@@ -47,6 +49,17 @@ def merge(
     with plain_endings():
         result = experiments.merge(runs, out, trust_remote_code=trust_remote_code)
     show(result)
+
+
+@app.command()
+def example() -> None:
+    """Put an example file of stimuli, irony.xlsx, in this folder."""
+    source, copy = files("pragmaprobe.data").joinpath("bundled/irony/irony.xlsx"), Path("irony.xlsx")
+    with plain_endings():
+        if copy.exists() and copy.read_bytes() != source.read_bytes():
+            raise PragmaprobeError(f"Another {copy} is here already; move it away, or change to another folder.")
+        copy.write_bytes(source.read_bytes())
+    typer.echo(f"Wrote {copy}. Its items are model-written and model-labelled, and nobody has rated them.")
 
 
 @app.command()

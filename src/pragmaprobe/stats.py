@@ -12,6 +12,7 @@ import pandas as pd
 
 from pragmaprobe.analysis import inputs, intervals, permutation, probing, similarity, splits
 from pragmaprobe.analysis.classifiers import classifier
+from pragmaprobe.analysis.correlation import FEWEST_ROWS, Rated, bounded, reliability
 from pragmaprobe.analysis.design import Design, Labels
 from pragmaprobe.analysis.geometry import coordinates, geometry
 from pragmaprobe.analysis.inputs import Column, StatesLike
@@ -29,9 +30,12 @@ __all__ = [
     "Estimate",
     "centroid_distances",
     "cka",
+    "correlation",
+    "correlation_difference",
     "folds",
     "holm",
     "mean_interval",
+    "noise_ceiling",
     "paired_difference",
     "paired_test",
     "permutation_null",
@@ -78,6 +82,36 @@ def paired_test(first: Column, second: Column, groups: Column | None = None, *, 
     one, other = inputs.numbers("first", first), inputs.numbers("second", second)
     clusters = inputs.clusters(groups, first=first, second=second)
     return intervals.paired_p(one - other, clusters, seed)
+
+
+def correlation(
+    values: Column, ratings: Column, groups: Column | None = None, *, ranks: bool = False, seed: int = 0
+) -> Estimate:
+    """Correlate any measure of each item with people's ratings: by Pearson, or with `ranks` by Spearman."""
+    rated = _rated(ratings, groups, seed, values=values)
+    found = bounded(rated.correlation(inputs.numbers("values", values)[:, None], ranks=ranks))
+    return Estimate(found.value.item(), found.low.item(), found.high.item())
+
+
+def correlation_difference(
+    first: Column, second: Column, ratings: Column, groups: Column | None = None, *, ranks: bool = False, seed: int = 0
+) -> Estimate:
+    """Estimate the first measure's correlation with the ratings less the second's, in one paired bootstrap."""
+    rated = _rated(ratings, groups, seed, first=first, second=second)
+    sides = inputs.numbers("first", first), inputs.numbers("second", second)
+    one, other = (rated.correlation(side[:, None], ranks=ranks) for side in sides)
+    return Estimate(*(each.item() for each in ((one - other).value, *(one - other).interval())))
+
+
+def noise_ceiling(responses: Column, items: Column, participants: Column | None = None, *, seed: int = 0) -> float:
+    """Estimate the highest correlation that a measure could expect with the items' mean responses.
+
+    Each entry is one response. The ceiling is the root of the split-half reliability, after Spearman and Brown's step.
+    """
+    values, people = inputs.numbers("responses", responses), None
+    if participants is not None:
+        people = inputs.clusters(participants, responses=responses)
+    return float(np.sqrt(reliability(inputs.clusters(items, responses=responses), people, values, seed)))
 
 
 def holm(p_values: Column) -> np.ndarray:
@@ -274,3 +308,10 @@ def _dissimilarities(name: str, layer: Layer, metric: Metric) -> np.ndarray:
     if np.isnan(distances).any():
         raise PragmaprobeError(f"{name} has a constant row, which has no {metric} distance; use the metric euclidean.")
     return distances
+
+
+def _rated(ratings: Column, groups: Column | None, seed: int, **columns: Column) -> Rated:
+    units = {"group": inputs.clusters(groups, **columns, ratings=ratings)}
+    if not (rated := Rated.of(inputs.numbers("ratings", ratings), units, seed)):
+        raise PragmaprobeError(f"A correlation needs at least {FEWEST_ROWS} items.")
+    return rated

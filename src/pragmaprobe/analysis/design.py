@@ -51,6 +51,8 @@ class Design:
 
     @cached_property
     def cells(self) -> Codes:
+        if not self.factors:
+            return np.zeros(len(self), dtype=np.intp)
         return np.ravel_multi_index([factor.codes for factor in self.factors], self.shape)
 
     @cached_property
@@ -59,7 +61,7 @@ class Design:
 
     @cached_property
     def cell_names(self) -> list[str]:
-        return [" / ".join(levels) for levels in product(*(factor.levels for factor in self.factors))]
+        return [" / ".join(levels) or "all" for levels in product(*(factor.levels for factor in self.factors))]
 
     def cell_levels(self, factor: Factor) -> Int[np.ndarray, "cell"]:
         return np.unravel_index(np.arange(len(self.cell_sizes)), self.shape)[self.factors.index(factor)]
@@ -103,14 +105,23 @@ def crossed(
         table = table.rename(columns={"item": "group"})
     if not names or not set(names) <= set(table) or not table.columns.is_unique:
         raise PragmaprobeError(f"{source} need one column for each of {names or FACTORS}; they have {list(table)}.")
-    if most_rows and len(table) > most_rows:
-        raise PragmaprobeError(
-            f"{source}: {len(table):,} rows are past the limit of {most_rows:,}. Sample with --limit or --per-cell."
-        )
+    require_few_rows(len(table), source, most_rows)
     units = {unit: _factor(table, unit, source).codes for unit in UNITS if unit in table and unit not in names}
     design = Design(tuple(_factor(table, name, source) for name in names), {"group": np.arange(len(table)), **units})
     _require_crossed(design, source)
     return design
+
+
+def require_few_rows(rows: int, source: str, most: int | None) -> None:
+    if most and rows > most:
+        raise PragmaprobeError(
+            f"{source}: {rows:,} rows are past the limit of {most:,}. Sample with --limit or --per-cell."
+        )
+
+
+def without_factors(units: Mapping[str, Any]) -> Design:
+    """Rows that form one cell. `units` name each row's group, and may name its task and frame."""
+    return Design((), {unit: pd.factorize(np.asarray(names))[0] for unit, names in units.items()})
 
 
 def _default(table: pd.DataFrame) -> list[str]:

@@ -33,6 +33,12 @@ def fewest_changes(groups: Any, tests: Any) -> Any:
     return errors_needed(tests) ** 2 / groups
 
 
+def items_needed(size: float, tests: int) -> int:
+    """For a paired t test of an effect of so many standard deviations, by Guenther's (1981) approximation."""
+    needed = errors_needed(max(tests, 1))
+    return int(np.ceil((needed / size) ** 2 + (needed - FOR_POWER) ** 2 / 2))
+
+
 def planned_accuracy(groups: Mapping[str, float], tests: int, shared_training: float = 1) -> pd.DataFrame:
     """For a dry run, by data set: the smallest change in an accuracy, if each group counts as one item."""
     counts, tests = np.array(list(groups.values())), max(tests, 1)

@@ -10,7 +10,7 @@ from scipy.special import log_softmax, softmax
 
 from pragmaprobe.analysis.classifiers import Classifier
 from pragmaprobe.analysis.design import Codes, Design
-from pragmaprobe.analysis.intervals import wilson
+from pragmaprobe.analysis.intervals import ALPHA, wilson
 from pragmaprobe.analysis.probes import Kind, Probe, Problem, fit_probes
 from pragmaprobe.analysis.resampling import ByLayer, Curve, Resamples, ratio
 from pragmaprobe.analysis.rounding import varying
@@ -160,7 +160,7 @@ def cross_validate(
     return fit_all(probe, states, tasks, cells, scale=scale)
 
 
-def accuracy(hits: Hits, resamples: Resamples) -> Score:
+def accuracy(hits: Hits, resamples: Resamples, alpha: float = ALPHA) -> Score:
     """The share of hits at each layer, with Wilson's bounds on the effective number of rows.
 
     It is balanced over cells, so that reading a correlated factor earns nothing.
@@ -170,7 +170,8 @@ def accuracy(hits: Hits, resamples: Resamples) -> Score:
     size = ratio(share * (1 - share), SHARED_TRAINING * curve.error.round(12) ** 2)
     # Where all rows fare alike, the resamples show no spread; each group then counts as one trial.
     size = np.where(size > 0, np.minimum(size, tested.sum() / SHARED_TRAINING), _groups(resamples, tested))
-    return Score(share, *wilson(share, size, curve.reach()), *wilson(share, size, curve.reach(simultaneous=True)))
+    reaches = (curve.reach(simultaneous=every_layer, alpha=alpha) for every_layer in (False, True))
+    return Score(share, *(end for reach in reaches for end in wilson(share, size, reach)))
 
 
 def accuracy_change(hits: Hits, others: Hits, resamples: Resamples) -> Score:

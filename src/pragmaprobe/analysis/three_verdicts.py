@@ -76,6 +76,16 @@ def _bands(rows: pd.DataFrame, bound: float | pd.Series, tables: Tables) -> pd.D
     return judged if "detectable" in rows else judged.assign(detectable=_beyond_band(rows))
 
 
+def with_item_verdicts(rows: pd.DataFrame, bound: float) -> pd.DataFrame:
+    """For the effects of factors on a measure in bits, which has the region's own mean as its scale."""
+    return _judged(rows, rows["reliable"], rows["low"], rows["high"], bound * rows["mean"])
+
+
+def _correlations(rows: pd.DataFrame, bound: float, tables: Tables) -> pd.DataFrame:
+    """By layer they have a band, and otherwise a corrected test."""
+    return (_bands if "band_low" in rows else _tests)(rows, bound, tables)
+
+
 def _distances(rows: pd.DataFrame, bound: float, tables: Tables) -> pd.DataFrame:
     """A distance with a unit has the base's own as its scale."""
     scale = rows["base_value"].abs().where(rows["measure"].isin(["distance", "cross_validated"]), 1)
@@ -136,4 +146,7 @@ _RULES: Mapping[str, Callable[[pd.DataFrame, float, Tables], pd.DataFrame]] = {
     "model_contrasts": _model_contrasts,
     "crossovers": _crossovers,
     "claims": _edits,
+    "correlations": _correlations,
+    "correlation_contrasts": _correlations,
+    "region_contrasts": _bands,
 }

@@ -31,6 +31,13 @@ def significant_shares(tests: pd.DataFrame, family: Any = None, prefix: str = ""
     return significant_after_holm(tests, family).assign(detectable=detectable)
 
 
+def significant_estimates(tests: pd.DataFrame, family: Any = None) -> pd.DataFrame:
+    """As `significant_after_holm`, for estimates on any scale, which also get `detectable`."""
+    error = standard_error(tests["low"], tests["high"])
+    detectable = errors_needed(_family_sizes(tests, "p", family)) * error
+    return significant_after_holm(tests, family).assign(detectable=detectable)
+
+
 def significant_by_interval(tests: pd.DataFrame, family: Any = None, prefix: str = "") -> pd.DataFrame:
     """For differences with no exact test: an interval must exclude zero when it is widened by Bonferroni's rule."""
     value, low, high = tests["difference"], tests[f"{prefix}low"], tests[f"{prefix}high"]

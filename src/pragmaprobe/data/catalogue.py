@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import pandas as pd
+
 from pragmaprobe.data import sources
-from pragmaprobe.data.datasets import ludwig, pragmega, pub, scenarios, social_iqa
+from pragmaprobe.data.datasets import imppres, ludwig, multiprageval, pragmega, pub, scenarios, social_iqa
 from pragmaprobe.data.datasets.broken_rows import sound
 from pragmaprobe.data.licences import note_loaded, origin
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
@@ -24,6 +26,8 @@ _SETS: dict[str, tuple[_Load, tuple[str, ...] | None, str]] = {
     "pragmega_no_story": (pragmega.load_without_stories, ("test",), pragmega.CREDIT),
     "ludwig": (ludwig.load, tuple(ludwig.CHECKSUMS), ludwig.CREDIT),
     "pub": (pub.load, None, pub.CREDIT),
+    "imppres": (imppres.load, imppres.SPLITS, imppres.CREDIT),
+    "multiprageval": (multiprageval.load, multiprageval.SPLITS, multiprageval.CREDIT),
 }
 _EXAMPLES = {"scenarios": "scenarios:train", "social_iqa": "social_iqa:train", "ludwig": "ludwig:dev"}
 
@@ -111,3 +115,8 @@ def load_human_accuracy(questions: QuestionSet, data_dir: Path | str | None = No
     if name == "ludwig":
         return {each.item: ludwig.HUMAN_ACCURACY for each in questions.questions if each.item.startswith("test-")}
     return {}
+
+
+def load_human_answers(questions: QuestionSet, data_dir: Path | str | None = None) -> pd.DataFrame | None:
+    """People's single answers, where the set has them."""
+    return pragmega.human_answers(questions, data_dir) if set_and_split(questions.name)[0] == "pragmega" else None

@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import PurePath
 
-CLOSED = ("coco", "direct", "pragmega", "pragmega_no_story", "pub", "swda", "switchboard")
-"""No open licence is known to cover all their content. PUB adapts other sets, which have their own terms."""
+CLOSED = (
+    *("coco", "direct", "imppres", "multiprageval", "pragmega", "pragmega_no_story", "pub", "scalar"),
+    *("swda", "switchboard"),
+)
+"""No open licence is known to cover all their content. PUB adapts other sets, and IMPPRES bars commercial use."""
 HIDDEN = "[hidden]"
 """Stands for a closed set's text in a table that also has an open set's."""
 WITH_TEXTS = "parts/with-texts"

@@ -48,6 +48,8 @@ def _pair(source: str, group: str, members: list[Question]) -> Pair:
     if sorted(question.gold_type for question in members) != sorted(KINDS):
         raise refuse("needs two questions, one answered by the literal option and one by the implied")
     literal, implied = sorted(members, key=lambda question: KINDS.index(question.gold_type))
+    if literal.turns or implied.turns:
+        raise refuse("has a dialogue as its 'context', and interventions need a plain text there")
     shared = {
         "question": (literal.question, implied.question),
         "utterance": (literal.utterance, implied.utterance),

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from pragmaprobe.data.dialogues import Dialogue, Turn
 from pragmaprobe.data.sampling import in_turn
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.storage import digest
@@ -29,6 +30,8 @@ class Question:
     """The file's cell `group`, where the group was found in another way."""
     gist: str = ""
     """What the question is about, where a set asks that several times under other hints or instructions."""
+    turns: tuple[Turn, ...] = ()
+    """The dialogue before the user's turn that asks the question."""
 
     @property
     def key(self) -> str:
@@ -42,13 +45,14 @@ class Question:
     def as_written(self) -> tuple[object, ...]:
         group = self.group if self.written_group is None else self.written_group
         asked = (self.item, self.question, self.options, self.gold, self.context, self.utterance)
-        return (*asked, self.phenomenon, group, self.option_types, self.paraphrase)
+        return (*asked, self.phenomenon, group, self.option_types, self.paraphrase, *self.turns)
 
     @property
     def text(self) -> str:
         """The question as a model reads it, without its options."""
         scene = " ".join(filter(None, (self.context, self.utterance and f'"{self.utterance}"')))
-        return "\n".join(filter(None, (scene, self.question)))
+        asked = "\n".join(filter(None, (scene, self.question)))
+        return Dialogue([*self.turns, ("user", asked)]) if self.turns else asked
 
     @property
     def cluster(self) -> str:
@@ -101,7 +105,7 @@ class Listing:
     @property
     def text(self) -> str:
         numbered = (f"{number}) {option}" for number, option in enumerate(self.options, 1))
-        return "\n".join((self.question.text, "Options:", *numbered))
+        return self.question.text + "\n".join(("\nOptions:", *numbered))
 
 
 @dataclass(frozen=True)

@@ -124,11 +124,14 @@ def _read_copy(path: Path) -> tuple[str, Held]:
         questions = tuple(Question(**_with_tuples(each)) for each in body["questions"])
         return body["source"], QuestionSet(body["name"], questions, body["credit"])
     stimuli = tuple(Stimulus(**_with_tuples(each)) for each in body["stimuli"])
-    return body["source"], StimulusSet(body["name"], tuple(body["factors"]), stimuli, body["credit"])
+    factors, ratings = tuple(body["factors"]), tuple(body.get("ratings", ()))
+    return body["source"], StimulusSet(body["name"], factors, stimuli, body["credit"], ratings)
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_tuples(each) for name, each in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _split(option: str, splits: Collection[str], place: str, mend: str) -> str:

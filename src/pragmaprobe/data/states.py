@@ -32,6 +32,7 @@ class States:
     revision: str | None = None
     dtype: str | None = None
     """The dtype that the model computed in. The values are float32 whatever it was."""
+    site: str = "residual"
 
     def save(self, path: Path | str) -> None:
         """Write one tensor, `values`, with the other fields as JSON under the metadata key `pragmaprobe`."""

@@ -1,13 +1,15 @@
 """Sentences that cross the levels of some factors, and sets of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import pandas as pd
 import regex
 
 from pragmaprobe.data import grouping
+from pragmaprobe.data.dialogues import Dialogue, Turn
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.sampling import in_turn
 from pragmaprobe.errors import PragmaprobeError
@@ -15,6 +17,10 @@ from pragmaprobe.storage import digest
 
 FACTORS: tuple[str, ...] = ("form", "intent")
 UNITS = ("group", "task", "frame")
+Span = tuple[int, int]
+"""The first character, and the one after the last."""
+Response = tuple[str, float]
+"""A participant, who may have no name, and their number."""
 
 # The marks that end a sentence in any script, also before closing quotation marks and brackets.
 _ENDING = regex.compile(
@@ -34,15 +40,51 @@ class Stimulus:
     frame: str = ""
     written_group: str | None = None
     """The file's cell `group`, where the group was found in another way."""
+    turns: tuple[Turn, ...] = ()
+    """The context with its roles, if it came as chat messages."""
+    separator: str = "\n"
+    """Between the context and the text."""
+    marks: tuple[Span, ...] = ()
+    """Of the [[marked]] words, counted through the context and straight on through the text."""
+    spans: Mapping[str, Span] = field(default_factory=dict, hash=False)
+    """Of the regions that the text was put together from, counted likewise."""
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The file's other cells."""
+    responses: Mapping[str, tuple[Response, ...]] = field(default_factory=dict, hash=False)
+    """By rating."""
+    place: str = field(default="", compare=False)
+    """As in "row 7"."""
 
     @property
     def as_written(self) -> tuple[object, ...]:
         group = self.group if self.written_group is None else self.written_group
-        return self.item, self.text, self.levels, self.context, group, self.task, self.frame
+        written = self.item, self.text, self.levels, self.context, group, self.task, self.frame
+        return (*written, self.turns, self.separator) if self.turns or self.separator != "\n" else written
+
+    @property
+    def text_start(self) -> int:
+        """In the prompt."""
+        return len(self.context) + len(self.separator) if self.context else 0
 
     def prompt(self, *, bare: bool = False) -> str:
-        """What a model reads: the context on a line of its own, then the text, `bare` of its final punctuation."""
-        return "\n".join(filter(None, (self.context, _bare(self.text) if bare else self.text)))
+        """What a model reads: the context, and then the text, `bare` of its final punctuation.
+
+        In a dialogue the text is the next turn: the assistant's after the user's, and otherwise the user's.
+        """
+        text = _bare(self.text) if bare else self.text
+        if self.turns:
+            role = "assistant" if self.turns[-1][0] == "user" else "user"
+            return Dialogue([*self.turns, (role, text)], self.separator)
+        return self.separator.join(filter(None, (self.context, text)))
+
+    def in_bare_prompt(self, span: Span) -> Span:
+        """Where these characters of the prompt lie once the final punctuation is gone."""
+        removed = [found.span() for found in _ENDING.finditer(self.text)] if _bare(self.text) != self.text else []
+        start, stop = (
+            place - sum(min(max(place - self.text_start - low, 0), high - low) for low, high in removed)
+            for place in span
+        )
+        return start, stop
 
 
 @dataclass(frozen=True)
@@ -52,6 +94,7 @@ class StimulusSet:
     stimuli: tuple[Stimulus, ...]
     credit: str = ""
     """Who wrote and labelled the sentences, and which of a published set's rows are left out."""
+    ratings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.stimuli)
@@ -65,7 +108,7 @@ class StimulusSet:
         """The prompts, ready for `capture`."""
         return [stimulus.prompt() for stimulus in self.stimuli]
 
-    @property
+    @cached_property
     def groups(self) -> list[str]:
         """Each row's group. Groups that have a row's words in common are one, so that no probe is tested on them."""
         names = group_names(self.stimuli)

@@ -18,6 +18,36 @@ TEST_MEASURES = {"test_accuracy": "correct", "test_accuracy_without_context": "c
 WITHOUT_CONTEXT, FROM_CONTEXT = "accuracy_without_context", "accuracy_from_context"
 """The accuracy on the options alone, and what the context and the question add to it."""
 FORMAT_ORDER = {"chat": 0, "raw": 1, "bare": 2}
+SURPRISAL, CORRECTED, PSEUDO, ENTROPY = "surprisal", "surprisal_corrected", "pseudo_log_likelihood", "entropy"
+WORD_MEASURES = {
+    SURPRISAL: "surprisal",
+    CORRECTED: "corrected surprisal",
+    PSEUDO: "pseudo-log-likelihood",
+    ENTROPY: "entropy",
+}
+"""Their columns, and their names in prose. All are in bits."""
+REGRESSION, RSA = "regression", "rsa"
+"""Two of the ways to set a layer against ratings."""
+TEST = "test"
+"""The split of a probe that is tested on another file."""
+LAST = "last"
+"""The region that is read by default, and the only one in runs that name none."""
+
+
+def before(region: str) -> str:
+    """The name of all the words that precede a region."""
+    return f"before {region}"
+
+
+def by_region(tables: Tables, main: str) -> dict[str, Tables]:
+    """Each region's own rows, in the order of the table `main`. A table without regions goes to each."""
+    regions = tables[main]["region"].unique() if "region" in tables[main] else [LAST]
+    return {region: of_region(tables, region) for region in regions}
+
+
+def of_region(tables: Tables, region: str) -> Tables:
+    rows = {name: where(table, region=region) if "region" in table else table for name, table in tables.items()}
+    return {name: own.reset_index(drop=True) for name, own in rows.items() if len(own) or tables[name].empty}
 
 
 def where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from pragmaprobe.data.dialogues import reworded
 from pragmaprobe.data.questions import Listing
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.choice_parser import parse_choice
@@ -29,13 +30,13 @@ def listed_prompt(listing: Listing, examples: Sequence[Listing] = ()) -> str:
     if listing.published and not examples:
         return listing.published
     solved = [f"{example.text}{RAW_CUE} {example.gold + 1}" for example in examples]
-    return "\n\n".join((INSTRUCTION, *solved, listing.text))
+    return reworded(listing.text, lambda asked: "\n\n".join((INSTRUCTION, *solved, asked)))
 
 
 def unlisted_prompt(listing: Listing, examples: Sequence[Listing] = ()) -> str:
     """Ask a question without showing its options."""
     solved = [f"{example.question.text}{RAW_CUE} {example.options[example.gold]}" for example in examples]
-    return "\n\n".join((*solved, listing.question.text))
+    return reworded(listing.question.text, lambda asked: "\n\n".join((*solved, asked)))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pragmaprobe.data.dialogues import reworded
 from pragmaprobe.data.readers.limits import read_text
 from pragmaprobe.errors import PragmaprobeError
 
@@ -116,7 +117,7 @@ class Method:
     """The theory comes before the question, so that a local model reads it once for all questions."""
 
     def around(self, question: str) -> str:
-        return self.template.replace(PLACE, question)
+        return reworded(question, lambda asked: self.template.replace(PLACE, asked))
 
 
 def load_method(name: str) -> Method:

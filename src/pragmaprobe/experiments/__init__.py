@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 STUDIES = {
     "layer-depth": "tuned",
+    "check-items": "stimuli",
+    "surprisal": "stimuli",
     "crossover": "stimuli",
     "probe": "stimuli",
     "compare": "stimuli",

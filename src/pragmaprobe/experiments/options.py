@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from pragmaprobe.options import (
     BOUND,
@@ -35,7 +35,10 @@ class VerdictOptions(Options):
 
 class StimulusOptions(Options):
     stimuli: Name = option(
-        "speech_acts_plain", "A bundled set, switchboard, direct, or a file.", resume="content", names="data"
+        "speech_acts_plain",
+        "A bundled set, switchboard, direct, scalar:rx22 and its kin, or a file.",
+        resume="content",
+        names="data",
     )
     factor: Repeatable[Name] = option(
         [], "A factor's column. Default: form, then intent.", resume="content", metavar="COLUMN"
@@ -45,11 +48,55 @@ class StimulusOptions(Options):
     )
 
 
-class StimulusSettings(StimulusOptions, VerdictOptions, Settings):
+class RegionOptions(StimulusOptions):
+    region: Repeatable[Name] = option(
+        [],
+        "A column that holds some words of each row; or marked, for those in [[brackets]]; context; text; or last.",
+        resume="extend",
+        metavar="COLUMN",
+    )
+    context_separator: str | None = option(
+        None, r"What joins the context and the text, such as ' '. Default: \n, a new line.", resume="content"
+    )
+
+
+class RatingOptions(Options):
+    rating: Repeatable[Name] = option(
+        [], "A column of numbers from people, to correlate the results with.", resume="content", metavar="COLUMN"
+    )
+
+
+class StimulusSettings(RegionOptions, VerdictOptions, Settings):
     prompt_format: Repeatable[Literal["chat", "raw", "bare"]] = option(  # type: ignore[assignment]
         [], "Default: chat, or raw if there is no template; in crossover, all.", resume="extend"
     )
     final_norm: bool = option(False, "Read the last layer after the final norm.")
+    site: Literal["residual", "attention", "mlp"] = option(
+        "residual", "The residual stream, or what each block's attention or MLP adds to it."
+    )
+    pool: Literal["last", "mean"] = option(
+        "last", "A region's last token, or the mean over its tokens. With mean, the default region is text."
+    )
+
+
+class WordSettings(RegionOptions, RatingOptions, VerdictOptions, Settings):
+    """For the studies that score words. Regions and ratings are read from those scores, and can change freely."""
+
+    # bfloat16 moves a word's surprisal by hundredths of a bit, differently in each batch.
+    defaults: ClassVar = {"dtype": "float32"}
+    resumes: ClassVar = {"region": "ignore", "rating": "ignore", "seed": "ignore"}
+
+    prompt_format: Repeatable[Literal["chat", "raw"]] = option(
+        ["raw"], "In chat, the row is the user's turn.", resume="extend", min_length=1
+    )
+    bos: bool = option(False, "Put the start token first, so that a row's first word has a surprisal too.")
+
+    @field_validator("seed")
+    @classmethod
+    def _one_seed(cls, seeds: list[int]) -> list[int]:
+        if len(seeds) > 1:
+            raise ValueError("this study takes one seed")
+        return seeds
 
 
 class TestOptions(Options):

@@ -6,6 +6,7 @@ from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.evaluation.refusals import refusal_sentences
 from pragmaprobe.evaluation.ties import counted, tie_sentences
 from pragmaprobe.findings.cut_off import cut_off_sentences
+from pragmaprobe.findings.people import contrast_sentences, correlation_clause
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval, labelled, lowest_seed
 from pragmaprobe.sentences import listed
@@ -31,6 +32,8 @@ def evaluate_finding(all_tables: Tables) -> str:
         if len(tests := rows_of(tables, "contrasts", dataset=dataset)):
             sentences.append(f"Reliable differences between models: {tests['reliable'].sum()} of {len(tests)}.")
             sentences += verdict_sentences(tests, "tests")
+        sentences += _people(rows_of(tables, "correlations", dataset=dataset), tables["accuracy"])
+        sentences += contrast_sentences(rows_of(tables, "correlation_contrasts", dataset=dataset))
     lost = [
         f"In {count} of the {scored} scored answers of {model}, the question holds characters that its tokenizer lacks."
         for model, count, scored in counted(all_tables["answers"], "unknown")
@@ -38,6 +41,18 @@ def evaluate_finding(all_tables: Tables) -> str:
     answers = all_tables["answers"]
     sentences += cut_off_sentences(answers, answers["choice"].isna())
     return " ".join([*sentences, *refusal_sentences(all_tables), *tie_sentences(answers), *lost])
+
+
+def _people(rows: pd.DataFrame, everyone: pd.DataFrame) -> list[str]:
+    """By the first rule that was asked for, which by default shows the options as people saw them."""
+    if rows.empty:
+        return []
+    first = labelled(where(rows, method=rows["method"].iloc[0]), everyone)
+    clauses = [f"{correlation_clause(row)} in {row['series']}" for _, row in first.iterrows()]
+    return [
+        f"Item by item, the correlation of the gold's probability by {first['method'].iloc[0]} with the share of "
+        f"people who chose it is {listed(clauses)}; people's own noise allows {first['ceiling'].iloc[0]:.2f}."
+    ]
 
 
 def _scores(rows: pd.DataFrame) -> str:

@@ -8,36 +8,68 @@ import pandas as pd
 from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.splits import strictest
 from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS
-from pragmaprobe.data.tidy import Tables, headlines, rows_of, short_names, where
+from pragmaprobe.data.tidy import LAST, TEST, Tables, before, by_region, headlines, rows_of, short_names, where
+from pragmaprobe.findings.people import ceiling_sentences, layer_sentences
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval
 from pragmaprobe.sentences import at_layers, listed
 
+_KEY = ["model", "prompt_format", "probe", "split", "factor"]
+
 
 def probe_sentences(tables: Tables, design: Design) -> Iterator[str]:
     """It rests on the whole curve and on the last layer. The best layer would be chosen by the folds that score it."""
+    regions = by_region(tables, "probes" if "probes" in tables else "correlations")
+    for region, own in regions.items():
+        if region in map(before, regions):
+            continue
+        place = "" if list(regions) == [LAST] else f", at {region!r}"
+        if "probes" in own:
+            yield from _factor_sentences(own, regions.get(before(region), {}), design, place)
+        if "correlations" in own:
+            yield from layer_sentences(own, place)
+    if "ratings" in tables:
+        yield from ceiling_sentences(tables["ratings"])
+
+
+def _factor_sentences(tables: Tables, earlier: Tables, design: Design, place: str) -> Iterator[str]:
     names = short_names(tables["probes"]["model"])
-    shown = where(headlines(tables["probes"]), probe=tables["probes"]["probe"].iloc[0], split=strictest(design))
+    shown = where(headlines(tables["probes"]), probe=tables["probes"]["probe"].iloc[0])
     for (model, prompt_format), own in shown.groupby(["model", "prompt_format"], sort=False):
-        name = f"{names[model]} ({prompt_format})"
+        name = f"{names[model]} ({prompt_format}{place})"
         if "defined" in own and own["defined"].eq(False).all():
             yield f"In {name}, the probes are undefined: up to rounding, every sentence has the same state."
             continue
         # With form and intent, the second is the one that the study is for.
         for factor in sorted(own["factor"].unique(), key=lambda factor: factor != "intent"):
-            yield from _one_factor(tables, where(own, factor=factor), name)
+            for split in (strictest(design), TEST):
+                if len(rows := where(own, factor=factor, split=split)):
+                    yield from _one_factor(tables, rows, name)
+                    yield from _against_earlier(tables, earlier, rows)
+
+
+def _against_earlier(tables: Tables, earlier: Tables, rows: pd.DataFrame) -> Iterator[str]:
+    key = rows.iloc[0][_KEY].to_dict()
+    if len(lead := rows_of(tables, "region_contrasts", **key).dropna()):
+        rival = where(earlier["probes"], **key)
+        yield (
+            f"Before the region it is above chance {at_layers(rival.loc[rival['above_chance'], 'layer'])}, and the "
+            f"region does significantly better {at_layers(lead.loc[lead['band_low'] > 0, 'layer'])}."
+        )
+        if not (lead["band_low"] > 0).any():
+            yield from verdict_sentences(lead, "layers against the words before")
 
 
 def _one_factor(tables: Tables, rows: pd.DataFrame, name: str) -> Iterator[str]:
     last = rows.iloc[-1]
-    key = last[["model", "prompt_format", "probe", "split", "factor"]].to_dict()
+    key = last[_KEY].to_dict()
     found = f"above chance {at_layers(rows.loc[rows['above_chance'], 'layer'])}"
     if np.isnan(last["low"]):
         found = "with no interval to test it by"
     score = f"it scores {interval(100 * last[['accuracy', 'low', 'high']], '.0f')}%"
     if not last.get("defined", True):
         score = "it is undefined, as every sentence has the same state"
-    task = f"{key['factor']} on unseen {key['split']}s"
+    task = f"{key['factor']} on {'the test set' if key['split'] == TEST else 'unseen ' + key['split'] + 's'}"
     probe = "a linear probe" if key["probe"] == "linear" else f"the probe {key['probe']}"
     yield f"In {name}, {probe} reads {task} {found}; at the last layer {score}."
     clauses, curves = [], {"the probe": rows}

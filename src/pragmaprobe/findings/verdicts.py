@@ -7,26 +7,26 @@ from pragmaprobe.reports.views import amount
 from pragmaprobe.sentences import listed
 
 
-def verdict_sentences(tests: pd.DataFrame, subject: str, *, in_points: bool = True) -> list[str]:
+def verdict_sentences(tests: pd.DataFrame, subject: str, *, in_points: bool = True, unit: str = "") -> list[str]:
     """`subject` names the rows, as in "tests against the base". Where all show an effect, there is nothing to add."""
     rest = tests[tests["verdict"] != EFFECT] if len(tests) else tests
     if rest.empty:
         return []
     excluded, unclear = rest[rest["verdict"] == NO_EFFECT], int((rest["verdict"] == INCONCLUSIVE).sum())
-    beyond = f"no effect beyond {amount(excluded['bound'].max(), in_points)}"
+    beyond = f"no effect beyond {amount(excluded['bound'].max(), in_points)}{unit}"
     counts = {
         ("shows an effect", "show an effect"): len(tests) - len(rest),
         (f"shows {beyond}", f"show {beyond}"): len(excluded),
         ("is inconclusive", "are inconclusive"): unclear,
     }
     clauses = [f"{count} {words[count > 1]}" for words, count in counts.items() if count]
-    return [f"Of the {subject}, {listed(clauses)}{detectable_clause(rest['detectable'], in_points)}."]
+    return [f"Of the {subject}, {listed(clauses)}{detectable_clause(rest['detectable'], in_points, unit)}."]
 
 
-def detectable_clause(detectable: pd.Series, in_points: bool) -> str:
+def detectable_clause(detectable: pd.Series, in_points: bool, unit: str = "") -> str:
     known = detectable.dropna()
     if known.empty:
         return ""
     if in_points and known.median() > 1:
         return "; the run is too small to detect any effect"
-    return f"; the run could detect about {amount(known.median(), in_points)}"
+    return f"; the run could detect about {amount(known.median(), in_points)}{unit}"

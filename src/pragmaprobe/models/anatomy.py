@@ -3,9 +3,10 @@
 import inspect
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
-from transformers import PretrainedConfig, PreTrainedModel
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, PretrainedConfig, PreTrainedModel
 
 from pragmaprobe.errors import PragmaprobeError
 
@@ -34,6 +35,21 @@ _UNSERVED = {
 _FUSED_OUTPUT = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 _STREAMS_FIRST = ("gemma3n", "gemma3n_text")
 _HEAD_MIXER = re.compile(r"\w*(attn|attention)(\.\w+)?\.(o_proj|c_proj|out_proj|dense)")
+_SUBLAYERS = (
+    # Gemma and OLMo put a norm between each sublayer and the residual stream.
+    ("post_attention_layernorm", "post_feedforward_layernorm"),
+    ("self_attention.dense", "mlp.dense_4h_to_h"),
+    ("attention.output.dense", "output.dense"),
+    ("attention.out_lin", "ffn.lin2"),
+    ("layer.0.SelfAttention", "layer.1.DenseReluDense"),
+    *(("self_attn", mlp) for mlp in ("mlp", "block_sparse_moe", "feed_forward", "fc2")),
+    ("attn", "mlp"),
+    ("attention", "mlp"),
+)
+"""Within a block, the modules whose outputs are added to the residual stream: attention's, and the MLP's."""
+_POSITIONS_AFTER_PADDING = ("camembert", "roberta", "xlm-roberta")
+
+Site = Literal["residual", "attention", "mlp"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +63,8 @@ class Anatomy:
     read_late: frozenset[int]
     """Layers to be read where they enter what follows, as their block may be skipped, or its output rescaled."""
     encoder_decoder: bool
+    masked: bool
+    """Every token sees the whole text, as in BERT."""
     context_length: int | None
     window: int | None
     mixed_windows: bool
@@ -87,7 +105,8 @@ def examine(network: PreTrainedModel) -> Anatomy:
         final_norm=_find_final_norm(network, blocks),
         read_late=frozenset([*halved, *skipped]),
         encoder_decoder=network.config.is_encoder_decoder,
-        context_length=getattr(config, "max_position_embeddings", None),
+        masked=is_masked(network.config),
+        context_length=_context_length(config),
         window=window or None,
         mixed_windows=len(kinds) > 1,
         rescales_above=rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None,
@@ -101,6 +120,18 @@ def examine(network: PreTrainedModel) -> Anatomy:
         and config.model_type in TESTED_FAMILIES
         and config._attn_implementation in ("sdpa", "eager"),
     )
+
+
+def is_masked(config: PretrainedConfig) -> bool:
+    """BERT and its kin can also be set up as decoders."""
+    is_causal = getattr(config, "is_decoder", False) or config.is_encoder_decoder
+    return type(config) in MODEL_FOR_MASKED_LM_MAPPING and not is_causal and not hasattr(config, "vision_config")
+
+
+def sublayer(block: torch.nn.Module, site: Site) -> str | None:
+    """The name, within a block, of the module whose output is its attention's or its MLP's."""
+    names = dict(block.named_modules())
+    return next((pair[site == "mlp"] for pair in _SUBLAYERS if all(name in names for name in pair)), None)
 
 
 def by_token(anatomy: Anatomy, hidden: torch.Tensor) -> torch.Tensor:
@@ -120,6 +151,11 @@ def takes_lora(anatomy: Anatomy, name: str, linear: torch.nn.Module) -> bool:
     """Some subclasses of Linear are no plain maps, and Mamba's kernel reads `out_proj` past any adapter."""
     plain = not type(linear).__name__.endswith(("Router", "GroupedLinear"))
     return plain and not (anatomy.family in _FUSED_OUTPUT and name.endswith(".out_proj"))
+
+
+def _context_length(config: PretrainedConfig) -> int | None:
+    length = getattr(config, "max_position_embeddings", None)
+    return length - config.pad_token_id - 1 if config.model_type in _POSITIONS_AFTER_PADDING else length
 
 
 def _key_width(config: PretrainedConfig) -> int:
@@ -157,6 +193,8 @@ def _find_blocks(network: PreTrainedModel, depth: int) -> str:
 def _tree_obstacle(network: PreTrainedModel, config: PretrainedConfig, kinds: set[str]) -> str | None:
     if network.config.is_encoder_decoder:
         return "it is an encoder-decoder"
+    if is_masked(network.config):
+        return "it is a masked language model"
     if hasattr(network.config, "vision_config"):
         return "it is a vision model"
     if config.model_type in ("bloom", "mpt") or getattr(config, "alibi", False):

@@ -39,6 +39,9 @@ def plan(model: Model, items: Sequence[Item], *, budget: int | None = None, reus
     anatomy = model.anatomy
     sequences = [item.route for item in items]
     longest = max(map(len, sequences))
+    if anatomy.masked and all(item.mask_at is not None or not item.answer for item in items):
+        alone = has_users_hooks(model) and not model.tracer
+        return Plan(split_by_length(sequences, 1 if alone else budget or _default_budget(model)), tree=False)
     if runs_alone(model) or (anatomy.rescales_above and longest > anatomy.rescales_above):
         return Plan([[index] for index in range(len(items))], tree=False)
     tree_budget = budget or (TILED_BUDGET if takes_tiles(model) else _default_budget(model))

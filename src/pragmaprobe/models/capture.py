@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from pragmaprobe.data.dialogues import Dialogue
 from pragmaprobe.data.states import States
 from pragmaprobe.errors import PragmaprobeError, excerpt
+from pragmaprobe.models.anatomy import Site
 from pragmaprobe.models.devices import dtype_name
 from pragmaprobe.models.engine import engine
 from pragmaprobe.models.engine.forward import CaptureSpec
@@ -30,6 +32,7 @@ def capture(
     prompt_format: PromptFormat = "chat",
     layers: Iterable[int] | None = None,
     position: Position = "last",
+    site: Site = "residual",
     final_norm: bool = False,
     system: str | None = None,
     template_options: Mapping[str, Any] | None = None,
@@ -40,25 +43,32 @@ def capture(
     `position` is the prompt's `last` token (in a chat, the template's), the `mean` over the text's own tokens, or the
     mean over the `span` marked in each text [[like this]]. The marks are not fed to the model. `final_norm` reads the
     last layer after the final norm. In an encoder-decoder, the layers are the encoder's.
+
+    `site` is the `residual` stream, or what each block's `attention` or `mlp` adds to it. Those have no layer 0.
     """
     texts = tuple(checked_texts(texts, "texts"))
     loaded = load_model(model)
-    known = range(loaded.depth + 1)
+    known = every_layer(loaded, site, final_norm=final_norm).layers
     asked: list[Any] = list(known if layers is None else listed(layers, "layers", "numbers"))
     if not asked or any(layer not in known for layer in asked):
-        raise PragmaprobeError(f"{loaded.name} has layers 0 to {loaded.depth}; cannot read {asked}.")
+        raise PragmaprobeError(f"{loaded.name} has layers {known[0]} to {loaded.depth}; cannot read {asked}.")
     chosen = tuple(map(int, asked))
     prompter = Prompter(loaded, prompt_format, system, template_options)
     items = capture_items(prompter, texts, position)
     notify(loaded, *capture_notes(loaded, items))
     with Progress() as progress:
-        readout = engine.run(
-            loaded, items, CaptureSpec(chosen, final_norm), cache=cache, advance=progress.stage("capturing")
-        )
+        spec = CaptureSpec(chosen, final_norm, site)
+        values = engine.run(loaded, items, spec, cache=cache, advance=progress.stage("capturing")).states
     dtype = dtype_name(loaded.dtype)
-    return States(
-        readout.states, chosen, loaded.name, prompt_format, position, final_norm, texts, loaded.revision, dtype
-    )
+    return States(values, chosen, loaded.name, prompt_format, position, final_norm, texts, loaded.revision, dtype, site)
+
+
+def every_layer(model: Model, site: Site = "residual", *, final_norm: bool = False) -> CaptureSpec:
+    if site not in get_args(Site):
+        raise PragmaprobeError(f"Unknown site {site!r}; use residual, attention or mlp.")
+    if final_norm and site != "residual":
+        raise PragmaprobeError(f"The final norm belongs to the residual stream; leave it off for the site {site!r}.")
+    return CaptureSpec(tuple(range(0 if site == "residual" else 1, model.depth + 1)), final_norm, site)
 
 
 def capture_items(prompter: Prompter, texts: Sequence[str], position: Position = "last") -> list[Item]:
@@ -95,7 +105,11 @@ def capture_item(prompter: Prompter, text: str, position: Position = "last") -> 
         parts = _MARKED.split(text)
         if len(parts) != 3:
             raise PragmaprobeError(f"Mark exactly one span in {excerpt(text)}, [[like this]].")
-        text, start, stop = "".join(parts), len(parts[0]), len(parts[0] + parts[1])
+        start, stop = len(parts[0]), len(parts[0] + parts[1])
+        if isinstance(text, Dialogue):
+            text = Dialogue([(role, _MARKED.sub(r"\1", content)) for role, content in text.turns], text.separator)
+        else:
+            text = "".join(parts)
     else:
         raise PragmaprobeError(f"Unknown position {position!r}; use last, mean or span.")
     prompt = prompter.prompt(text)

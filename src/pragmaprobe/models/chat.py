@@ -1,13 +1,14 @@
-"""Render one user turn through a chat template."""
+"""Render a user's turn, or a dialogue, through a chat template."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 import jinja2
 
+from pragmaprobe.data.dialogues import Dialogue, Turn, with_system
 from pragmaprobe.errors import PragmaprobeError, excerpt, first_line
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.thoughts import MARKS, closes_thought, open_mark
@@ -55,6 +56,36 @@ class ChatFrame:
         if not (rendered.startswith(self.before) and rendered.endswith(self.after)):
             raise PragmaprobeError(f"The chat template rewrites the turn around {excerpt(text)}; use the raw format.")
         return rendered[len(self.before) : len(rendered) - len(self.after)]
+
+    def around_turns(self, dialogue: Dialogue) -> tuple[list[str], list[str]]:
+        """What the template prints before, between and after the turns, and each turn as it is printed.
+
+        After a user's turn comes the generation prompt. A last turn of the assistant's is left open.
+        """
+        *earlier, (last_role, last) = turns = list(dialogue.turns)
+        is_reply = last_role == "assistant"
+        closed = earlier if is_reply else turns
+        if not closed or closed[-1][0] != "user":
+            raise PragmaprobeError(
+                f"The dialogue {excerpt(dialogue)} must end in a turn of the user's, or in a reply to one."
+            )
+
+        def rendered(turns: Sequence[Turn]) -> str:
+            return self._applied(self._messages(with_system(Dialogue(turns), self._system)), prompts=True)
+
+        frames = rendered([(role, _MARK) for role, _ in closed]).split(_MARK)
+        rest, bodies = rendered(closed).removeprefix(frames[0]), []
+        for (_, content), frame in zip(closed, frames[1:], strict=False):
+            forms = (content, content.strip(), content.lstrip(), content.rstrip())
+            if (body := next((form for form in forms if rest.startswith(form + frame)), None)) is None:
+                break
+            bodies.append(body)
+            rest = rest[len(body + frame) :]
+        if rest or len(bodies) != len(closed):
+            raise PragmaprobeError(
+                f"The chat template rewrites or leaves out a turn of {excerpt(dialogue)}; use the raw format."
+            )
+        return ([*frames[:-1], frames[-1] + self.opening, ""], [*bodies, last]) if is_reply else (frames, bodies)
 
     @cached_property
     def opening(self) -> str:
@@ -129,18 +160,25 @@ class ChatFrame:
         options: Mapping[str, Any] | None = None,
     ) -> str:
         """`fields` join the last message."""
-        turns = {"system": self._system, "user": text, "assistant": reply}
-        messages = [
-            {"role": role, "content": [{"type": "text", "text": content}] if self._typed_parts else content}
-            for role, content in turns.items()
-            if content is not None
-        ]
+        replies = [] if reply is None else [("assistant", reply)]
+        messages = self._messages([*with_system(text, self._system), *replies])
         messages[-1] |= fields or {}
+        return self._applied(messages, prompts=reply is None, options=options)
+
+    def _messages(self, turns: Sequence[Turn]) -> list[dict[str, Any]]:
+        return [
+            {"role": role, "content": [{"type": "text", "text": content}] if self._typed_parts else content}
+            for role, content in turns
+        ]
+
+    def _applied(
+        self, messages: list[dict[str, Any]], *, prompts: bool, options: Mapping[str, Any] | None = None
+    ) -> str:
         try:
             return self._model.tokenizer.apply_chat_template(
                 messages,
                 chat_template=self.template,
-                add_generation_prompt=reply is None,
+                add_generation_prompt=prompts,
                 tokenize=False,
                 **{**self._options, **(options or {})},
             )

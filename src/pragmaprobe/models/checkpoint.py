@@ -12,7 +12,7 @@ import transformers
 from transformers import AutoConfig, AutoTokenizer, PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.anatomy import examine
+from pragmaprobe.models.anatomy import examine, is_masked
 from pragmaprobe.models.damage import explained, require_intact
 from pragmaprobe.models.placement import Placement
 from pragmaprobe.models.sources import ADAPTER_CONFIG, split_revision
@@ -109,6 +109,8 @@ def _require_checkpoint(folder: Path) -> None:
 
 
 def _auto_class(config: PretrainedConfig, overlaid: Collection[str]) -> Any:
+    if is_masked(config):
+        return transformers.AutoModelForMaskedLM
     if not hasattr(config, "vision_config"):
         return transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
     # Some image-text checkpoints also load as their language model alone, whose weights have other names.

@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal
 
+from pragmaprobe.data.dialogues import Dialogue
+from pragmaprobe.data.tokens import Tokens
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.models.chat import ChatFrame
 from pragmaprobe.models.engine.tree import Ids, shared_length
@@ -16,6 +19,7 @@ from pragmaprobe.models.unknown import require_distinct
 from pragmaprobe.models.vision.image_inputs import ImageInput
 
 PromptFormat = Literal["chat", "raw"]
+_OUTSIDE = (-1, -1)
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,19 @@ class Prompter:
             raise PragmaprobeError("A text is empty; remove it or fill it in.")
         return prompt
 
+    def located(self, text: str) -> tuple[Ids, Tokens]:
+        """The prompt's ids, and where its tokens lie in the text."""
+        if not self._tokenizer.is_fast:
+            raise PragmaprobeError(
+                f"The tokenizer of {self.model.name} does not say which characters its tokens hold, so it can find no "
+                "word or region; use a model with a tokenizer.json."
+            )
+        prompt = self.prompt(text)
+        tokens = Tokens.of(text, prompt.offsets)
+        if not len(tokens.places):
+            raise PragmaprobeError(f"The tokenizer of {self.model.name} drops all of {excerpt(text)}; use another.")
+        return prompt.ids, tokens
+
     def branches(self, text: str, options: Sequence[str], *, opening: str = "") -> Branches:
         """Tokenize each option as the continuation of the prompt, and of the template's `opening` of a reply.
 
@@ -83,6 +100,7 @@ class Prompter:
         """
         if isinstance(options, str) or not options:
             raise PragmaprobeError(f"The prompt {excerpt(text)} needs a list of options.")
+        self._require_users_turn(text)
         prompt, endings, opening = self.prompt(text).ids, options, self.thought or opening
         if self.thought and any(map(closes_thought, options)):
             endings, opening = [self._with_thought(option) for option in options], ""
@@ -118,6 +136,7 @@ class Prompter:
 
     def before_reply(self, text: str) -> Ids:
         """The ids that a reply follows."""
+        self._require_users_turn(text)
         prompt = self.prompt(text).ids
         return prompt if self.encoder_decoder else self._continued(text, "")
 
@@ -159,6 +178,10 @@ class Prompter:
             [token for token in self._with_marks(self.frame.ending()) if token in self._special] if self.frame else []
         )
 
+    def _require_users_turn(self, text: str) -> None:
+        if self.frame and isinstance(text, Dialogue) and text.turns[-1][0] != "user":
+            raise PragmaprobeError(f"A reply follows the user's turn, and {excerpt(text)} ends in another's; add one.")
+
     def _with_thought(self, option: str) -> str:
         """The option as it goes on from the generation prompt, which may have opened a thought already."""
         if not closes_thought(option):
@@ -172,6 +195,8 @@ class Prompter:
     def _encode(self, text: str, option: str = "") -> Prompt:
         if self.frame is None:
             return self._tokenize(text + option, 0, add_special_tokens=True)
+        if isinstance(text, Dialogue):
+            return self._encode_turns(self.frame, text, option)
         before, body, after = self.frame.before, self.frame.body(text), self.frame.after + option
         start = max(text.find(body), 0) - len(before)
         if not self.has_special(body):
@@ -183,6 +208,33 @@ class Prompter:
             self._tokenize(after, start + len(before + body)),
         )
         return Prompt(sum((part.ids for part in parts), ()), sum((part.offsets for part in parts), ()))
+
+    def _encode_turns(self, frame: ChatFrame, dialogue: Dialogue, option: str) -> Prompt:
+        frames, bodies = frame.around_turns(dialogue)
+        frames[-1] += option
+        pieces = [piece for pair in zip(frames, [*bodies, ""], strict=True) for piece in pair]
+        places = list(accumulate(map(len, pieces), initial=0))
+        if any(map(self.has_special, bodies)):
+            parts = [
+                self._tokenize(piece, places[index], split_special_tokens=bool(index % 2))
+                for index, piece in enumerate(pieces)
+            ]
+        else:
+            parts = [self._tokenize("".join(pieces), 0)]
+        # Each turn's characters in the rendered chat, and how far they lie from their place in the raw text.
+        turns = [
+            (place, place + len(body), dialogue.index(body, start) - place)
+            for place, body, start in zip(places[1::2], bodies, dialogue.starts, strict=False)
+        ]
+
+        def in_raw_text(low: int, high: int) -> tuple[int, int]:
+            for start, stop, shift in turns:
+                if low < stop and high > start:
+                    return max(low, start) + shift, min(high, stop) + shift
+            return _OUTSIDE
+
+        offsets = tuple(in_raw_text(*span) for part in parts for span in part.offsets)
+        return Prompt(sum((part.ids for part in parts), ()), offsets)
 
     def _continued(self, text: str, option: str) -> Ids:
         if self.frame is not None:

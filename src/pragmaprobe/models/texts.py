@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from pragmaprobe.data.dialogues import Dialogue, as_turns, has_messages
 from pragmaprobe.errors import PragmaprobeError
 
 
@@ -24,19 +25,17 @@ def checked_texts(values: object, name: str, *, blank: bool = False) -> list[str
 
 
 def checked_text(value: object, name: str, *, blank: bool = False) -> str:
-    """`blank` allows white space alone, as an option may be."""
+    """A list of chat messages is a dialogue. `blank` allows white space alone, as an option may be."""
+    if isinstance(value, list | tuple) and has_messages(value):
+        value = Dialogue(as_turns(value, name, lambda content: checked_text(content, f"A turn of {name}")))
     if isinstance(value, str):
         if not (value if blank else value.strip()):
             raise PragmaprobeError(f"{name} is empty; remove it or fill it in.")
         if any("\ud800" <= character <= "\udfff" for character in value):
             raise PragmaprobeError(f"{name} holds half of a character, such as a cut emoji; mend or remove that.")
-        return str(value)
+        return value if isinstance(value, Dialogue) else str(value)
     if pd.isna(value) is True:
         raise PragmaprobeError(f"{name} is missing ({value}), as an empty cell is; remove it or fill it in.")
-    turns = value if isinstance(value, list | tuple) else [value]
-    if any(isinstance(turn, Mapping) and "role" in turn for turn in turns):
-        raise PragmaprobeError(
-            f"{name} holds chat messages, and must be a text. Pass the user's message as a string, and a system "
-            "message as system=. For several turns, apply the chat template yourself, and use prompt_format='raw'."
-        )
+    if isinstance(value, Mapping) and "role" in value:
+        raise PragmaprobeError(f"{name} is one chat message; put each dialogue in a list of its own.")
     raise PragmaprobeError(f"{name} must be a text, and is the {type(value).__name__} {reprlib.repr(value)}.")

@@ -8,13 +8,14 @@ import pandas as pd
 from matplotlib import rcParams
 from matplotlib.axes import Axes
 
-from pragmaprobe.data.tidy import Tables, rows_of, where
+from pragmaprobe.data.tidy import TEST, Tables, rows_of, where
 from pragmaprobe.plots.drawing import curve, level, width
 from pragmaprobe.plots.palettes import GREY
 from pragmaprobe.plots.panel import Colors, Labels, Panel
 from pragmaprobe.plots.selection import (
     ModelName,
     Plottable,
+    at_region,
     chosen,
     key_of,
     of_format,
@@ -52,6 +53,7 @@ def probes(
     model: ModelName | None = None,
     prompt_format: str | None = None,
     seed: int | None = None,
+    region: str | None = None,
     factor: str | None = None,
     split: str | None = None,
     probe: str | Sequence[str] | None = None,
@@ -70,7 +72,7 @@ def probes(
     """
     measure = one_of("measure", measure, _MEASURES)
     shown = _MEASURES[measure]
-    tables = tables_of(result, shown.table, "probe")
+    tables = at_region(tables_of(result, shown.table, "probe"), shown.table, region)
     rows = of_seed(of_format(of_model(tables, tables[shown.table], model), prompt_format), seed)
     if factor is not None:
         rows = chosen(rows, "factor", factor)
@@ -106,6 +108,8 @@ def probes(
 
 def held_out(split: str) -> str:
     """Say what a split tests a probe on."""
+    if split == TEST:
+        return "the test set"
     return f"trained on {split.removeprefix('across ')}" if split.startswith("across ") else f"unseen {split}s"
 
 

@@ -15,6 +15,7 @@ from pragmaprobe.plots.panel import Colors, Labels, Panel
 from pragmaprobe.plots.selection import (
     ModelName,
     Plottable,
+    at_region,
     chosen,
     model_names,
     of_arms,
@@ -104,6 +105,7 @@ def trajectory(
     model: ModelName | None = None,
     prompt_format: str | None = None,
     seed: int | None = None,
+    region: str | None = None,
     factor: str | None = None,
     layer: int | None = None,
     measure: str | None = None,
@@ -120,7 +122,7 @@ def trajectory(
     "relative" (the default for several factors), "distance", a probe's "accuracy", "cka", "test_accuracy" and so on.
     `change` draws the paired change from the base, with its 95% band.
     """
-    tables = tables_of(result, "dynamics", "tuning_study or compare")
+    tables = at_region(tables_of(result, "dynamics", "tuning_study or compare"), "dynamics", region)
     if "layers" in tables["dynamics"]:
         everything, default_colours = of_arms(tables, "dynamics", model, prompt_format), colours
         rows = of_training_seed(everything.assign(run=everything["seed"]), seed)

@@ -14,6 +14,7 @@ from pragmaprobe.plots.panel import Colors, Labels, Panel
 from pragmaprobe.plots.selection import (
     ModelName,
     Plottable,
+    at_region,
     chosen,
     key_of,
     model_names,
@@ -41,6 +42,7 @@ def similarity(
     model: ModelName | None = None,
     prompt_format: str | None = None,
     seed: int | None = None,
+    region: str | None = None,
     measure: str = "cka",
     labels: Labels | None = None,
     colors: Colors | None = None,
@@ -52,7 +54,7 @@ def similarity(
     `measure` is "cka", "cka_standardised", or "shift", which has a 95% band and the noise floor. A result of `compare`
     shows each run's last step, of all its models unless `model` names one.
     """
-    tables = tables_of(result, "similarity", _STUDIES)
+    tables = at_region(tables_of(result, "similarity", _STUDIES), "similarity", region)
     measure = one_of("measure", measure, _MEASURES)
     tuned = _tuned_models(tables, model, prompt_format)
     if "layers" in tuned:
@@ -82,6 +84,7 @@ def shift(
     model: ModelName | None = None,
     prompt_format: str | None = None,
     seed: int | None = None,
+    region: str | None = None,
     dataset: str | None = None,
     labels: Labels | None = None,
     colors: Colors | None = None,
@@ -95,9 +98,9 @@ def shift(
     """
     tables = getattr(result, "tables", result)
     if dataset is None and isinstance(tables, Mapping) and "shift" not in tables and "similarity" in tables:
-        options: dict[str, Any] = {"labels": labels, "colors": colors, "legend": legend, "ax": ax}
+        options: dict[str, Any] = {"region": region, "labels": labels, "colors": colors, "legend": legend, "ax": ax}
         return similarity(result, model=model, prompt_format=prompt_format, seed=seed, measure="shift", **options)
-    tables = tables_of(result, "shift", "layer_depth or tuning_study")
+    tables = at_region(tables_of(result, "shift", "layer_depth or tuning_study"), "shift", region)
     arms = of_arms(tables, "shift", model, prompt_format)
     rows = chosen(of_training_seed(arms, seed), "dataset", dataset)
 

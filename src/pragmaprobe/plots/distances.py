@@ -12,6 +12,7 @@ from pragmaprobe.plots.panel import Colors, Labels, Panel
 from pragmaprobe.plots.selection import (
     ModelName,
     Plottable,
+    at_region,
     chosen,
     key_of,
     of_format,
@@ -37,6 +38,7 @@ def crossover(
     prompt_format: str | None = None,
     space: str = HEADLINE_SPACE,
     seed: int | None = None,
+    region: str | None = None,
     measure: str | None = None,
     untrained: bool = False,
     marker: bool = True,
@@ -52,7 +54,7 @@ def crossover(
     cross without that support get no marker. `untrained` draws the model's untrained baseline in its place.
     """
     prefix = "baseline_" if untrained else ""
-    tables = tables_of(result, f"{prefix}distances", "crossover")
+    tables = at_region(tables_of(result, f"{prefix}distances", "crossover"), f"{prefix}distances", region)
     rows = tables[f"{prefix}distances"]
     baseline = {"baseline": "untrained"} if untrained else {}
     if untrained:

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from pragmaprobe.data.tidy import Tables
+from pragmaprobe.data.tidy import LAST, Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.plots.drawing import legend_entries, literal, title
 from pragmaprobe.plots.palettes import colours
@@ -21,12 +21,14 @@ class Panel:
     def __init__(
         self, tables: Tables, labels: Labels | None, colors: Colors | None, ax: Axes | None, arms: Iterable[str] = ()
     ) -> None:
-        self._models = model_names(tables)
+        self._models, regions = model_names(tables), values_of(tables, "region")
+        self._region = regions[0] if len(regions) == 1 and regions != [LAST] and "means" not in tables else ""
         self._labels, self._colors = (
             {self._short(name): value for name, value in (given or {}).items()} for given in (labels, colors)
         )
         # Any name in the result will do, so that one dict serves all its panels.
-        known = [*values_of(tables, "factor", "speaker", "series", "dataset"), *arms, *self._models]
+        known = [*values_of(tables, "factor", "speaker", "series", "dataset"), *arms, *self._models, *regions]
+        known += values_of({"means": tables["means"]}, "condition") if "means" in tables else []
         if "arms" in tables:
             known.append("base")
         for name in (*self._labels, *self._colors):
@@ -53,7 +55,7 @@ class Panel:
     def finish(self, heading: Iterable[str], xlabel: str, ylabel: str, *, legend: bool) -> Axes:
         """Label the axes, and say in the title which rows are shown. A title of the user's stays."""
         if not any(self.ax.get_title(side) for side in ("left", "center", "right")):
-            title(self.ax, *heading)
+            title(self.ax, *heading, self.label(self._region))
         self.ax.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
         if legend and (entries := legend_entries([self.ax])):
             self.ax.legend(entries.values(), entries.keys())

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, arm_names, headlines, short_names, where
+from pragmaprobe.data.tidy import LAST, Tables, arm_names, headlines, of_region, short_names, where
 from pragmaprobe.errors import PragmaprobeError
 
 
@@ -17,6 +17,12 @@ class HasTables(Protocol):
 
 Plottable = HasTables | Tables
 ModelName = str | PathLike[str]
+
+
+def at_region(tables: Tables, main: str, region: str | None) -> Tables:
+    """The rows of one region: by default, the first."""
+    regions = tables[main].get("region", [LAST])
+    return of_region(tables, one_of("region", region and region.casefold(), regions))
 
 
 def tables_of(result: Plottable, needed: str, studies: str) -> Tables:

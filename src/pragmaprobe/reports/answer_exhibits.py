@@ -25,10 +25,13 @@ def by_dataset(tables: Tables, main: str) -> Iterator[tuple[str, str, dict[str, 
 
 
 def error_exhibit(tables: Tables, suffix: str) -> Exhibit:
-    errors = tables["errors"]
+    errors, shown = tables["errors"], tables["accuracy"]
+    if "human_errors" in tables:
+        people = tables["human_errors"].assign(series="People", method="all")
+        errors, shown = (pd.concat([table, people], ignore_index=True) for table in (errors, shown))
     kinds = (errors["phenomenon"] + ": " + errors["choice_type"]).str.removeprefix(": ")
     shares = errors.assign(kind=kinds).pivot_table("share", "kind", ["series", "method"])
-    conditions = tables["accuracy"].groupby("series", sort=False)["method"]
+    conditions = shown.drop_duplicates(["series", "method"]).groupby("series", sort=False)["method"]
     figure, axes = wrapped_panels(len(conditions), row_height(len(shares)) + 0.4, sharey=True)
     figure.set_figwidth(2.8 + min(len(conditions), 3) * max(0.33 * conditions.size().max(), 2))
     for axis, (series, methods) in zip(axes, conditions, strict=True):

@@ -1,17 +1,18 @@
 """The page of `evaluate`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pragmaprobe.data.tidy import Tables, rows_of
+from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.plots.drawing import title
 from pragmaprobe.plots.palettes import model_colours
 from pragmaprobe.reports.answer_exhibits import by_dataset, error_exhibit, level_exhibit, order_exhibit
 from pragmaprobe.reports.forest import forest, marks, row_height
 from pragmaprobe.reports.page import Exhibit, Page, Section
+from pragmaprobe.reports.people_exhibits import contrast_exhibit, correlation_exhibit, scatters
 from pragmaprobe.reports.sources import answer_sources
 from pragmaprobe.reports.style import finish, house_style, panels
 from pragmaprobe.reports.views import VERDICTS, interval, intervals, labelled, percent, verdict_columns
@@ -37,6 +38,7 @@ def evaluate_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> Pa
             sections.append(Section(f"Accuracy on {dataset}", [*main, level_exhibit(own["levels"])]))
             errors = [error_exhibit(own, suffix)] if "errors" in own else []
             sections.append(Section(f"Wrong answers on {dataset}", errors))
+            sections.append(Section(f"Against people on {dataset}", list(_people(own, suffix, tables["accuracy"]))))
             orders = [order_exhibit(own)] if "order_sensitivity" in own else []
             sections.append(Section(f"Option order on {dataset}", orders))
             sections.append(Section(f"Rules and rankings on {dataset}", _comparisons(own, tables["accuracy"])))
@@ -80,6 +82,24 @@ def _scores(rows: pd.DataFrame) -> Exhibit:
         table |= {"Unparsed (%)": percent(rows["unparsed"].where(written)), "Cut off (%)": percent(rows["cut_off"])}
         caption += " An unparsed reply names no option, and counts as wrong."
     return Exhibit(caption, pd.DataFrame(table))
+
+
+def _people(tables: Tables, suffix: str, everyone: pd.DataFrame) -> Iterator[Exhibit]:
+    if "correlations" not in tables:
+        return
+    rows, panels = tables["correlations"], []
+    for row in where(rows, method=rows["method"].iloc[0]).itertuples():
+        own = where(tables["human_items"], series=row.series, method=row.method)[["probability", "people"]]
+        points = 100 * own.set_axis(["Model's probability of the gold (%)", "People who chose it (%)"], axis=1)
+        panels.append(((row.series, row.method, f"r = {interval([row.pearson], '+.2f')}"), points))
+    caption = (
+        f"A point for each item. The noise in people's answers allows a correlation of {rows['ceiling'].iloc[0]:.2f}. "
+        "Phenomena differ in their number of options, which is part of these correlations."
+    )
+    yield Exhibit(caption, scatters(panels), f"people{suffix}")
+    yield correlation_exhibit(rows, {"Model": rows["series"], "Method": rows["method"]})
+    if len(tests := rows_of(tables, "correlation_contrasts")):
+        yield contrast_exhibit(tests, {"Method": tests["method"], "Model": tests["series"]}, everyone)
 
 
 def _comparisons(tables: Tables, everyone: pd.DataFrame) -> list[Exhibit]:

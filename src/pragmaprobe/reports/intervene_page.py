@@ -49,7 +49,7 @@ def intervene_page(tables: Tables, finding: str, skipped: Sequence[str], record:
                 sections.append(Section(title, section.exhibits, section.points))
     design = [*(_design(name, own, record) for name, _, own in found), *_fits(record), *skipped]
     sections += [Section("Design, and what was skipped", points=design), Section("Limits", points=_LIMITS)]
-    method = "Layer i is the output of block i. Directions are fitted at the prompt's last token."
+    method = "Layer i is the residual stream after block i. Directions are fitted at the prompt's last token."
     return Page("pragmaprobe: interventions", finding, [*sections, answer_sources(tables, record, method)])
 
 

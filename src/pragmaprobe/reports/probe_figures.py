@@ -4,10 +4,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pragmaprobe import plots
-from pragmaprobe.data.tidy import Tables
+from pragmaprobe.data.tidy import Tables, before, where
 from pragmaprobe.plots.accuracies import held_out
-from pragmaprobe.plots.drawing import title
-from pragmaprobe.reports.style import finish, panels
+from pragmaprobe.plots.drawing import curve, level, title
+from pragmaprobe.plots.palettes import model_colours
+from pragmaprobe.reports.style import finish, panels, wrapped_panels
 
 
 def accuracy(tables: Tables) -> Figure:
@@ -22,6 +23,25 @@ def accuracy(tables: Tables) -> Figure:
         for axis in column[len(names) :]:
             axis.set_axis_off()
     return finish(figure, ylabel=axes[0][0].get_ylabel())
+
+
+def regions(tables: Tables) -> Figure:
+    """A panel for each factor, with a line for each region, on the split that the finding rests on."""
+    rows = where(tables["probes"], probe=tables["probes"]["probe"].iloc[0])
+    split = "frame" if (rows["split"] == "frame").any() else "group"
+    names = rows["region"].unique().tolist()
+    palette = model_colours(name for name in names if name not in map(before, names))
+    factors = where(rows, split=split).groupby("factor", sort=False)
+    figure, axes = wrapped_panels(len(factors), sharey=True)
+    for axis, (factor, own) in zip(axes, factors, strict=True):
+        for name, colour in palette.items():
+            for region, line in ((name, "-"), (before(name), "--")):
+                if len(drawn := where(own, region=region)):
+                    curve(axis, drawn, ("accuracy", "low", "high"), colour, 100, label=region, linestyle=line)
+        level(axis, 100 * own["chance"].iloc[0], "chance")
+        axis.set_ylim(-3, 103)
+        title(axis, str(factor), held_out(split))
+    return finish(figure, ylabel="Accuracy (%)")
 
 
 def by_factor(tables: Tables, name: str, measure: str) -> Figure:

@@ -1,13 +1,14 @@
 """The probe study's page, laid out from its tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import Tables, rows_of, short_names, where
+from pragmaprobe.data.tidy import LAST, Tables, before, by_region, rows_of, short_names, where
 from pragmaprobe.reports import probe_figures as figures
 from pragmaprobe.reports.page import Exhibit, Page, Section
+from pragmaprobe.reports.people_exhibits import layer_exhibit, rating_exhibit
 from pragmaprobe.reports.sources import design_section, sources_section
 from pragmaprobe.reports.style import house_style
 from pragmaprobe.reports.views import VERDICTS, first_seed, intervals, last_layer
@@ -31,16 +32,37 @@ _METHOD = (
 
 def probe_page(tables: Tables, finding: str, notes: Sequence[str], record: Mapping[str, Any] | None) -> Page:
     tables = first_seed(tables)
-    views = tables["probes"][["model", "prompt_format"]].drop_duplicates().to_dict("records")
+    main = "probes" if "probes" in tables else "correlations"
+    views = tables[main][["model", "prompt_format"]].drop_duplicates().to_dict("records")
     names = short_names(view["model"] for view in views)
-    sections = []
+    sections: list[Section] = []
     with house_style():
         for view in views:
-            own = {name: where(table, **view) for name, table in tables.items() if "model" in table}
+            own = {name: where(table, **view) if "model" in table else table for name, table in tables.items()}
             suffix = f"-{list(names).index(view['model']) + 1}-{view['prompt_format']}"
-            sections.append(Section(f"{names[view['model']]}, {view['prompt_format']}", _exhibits(own, suffix)))
+            sections += _sections(own, main, f"{names[view['model']]}, {view['prompt_format']}", suffix)
+    if "ratings" in tables:
+        sections.append(Section("The ratings", [rating_exhibit(tables["ratings"])]))
     closing = [design_section(tables, notes), Section("Limits", points=_LIMITS), sources_section(record, _METHOD)]
     return Page("pragmaprobe: probes across layers", finding, [*sections, *closing])
+
+
+def _sections(tables: Tables, main: str, heading: str, suffix: str) -> Iterator[Section]:
+    """The words before a region are shown only beside it."""
+    regions = by_region(tables, main)
+    if len(regions) > 1 and main == "probes":
+        caption = (
+            "Accuracy in each region, with 95% intervals for each layer. What can be read before a region (dashed) "
+            "comes from the earlier words alone. region_contrasts.csv tests the difference."
+        )
+        yield Section(heading, [Exhibit(caption, figures.regions(tables), f"regions{suffix}")])
+    shown = [region for region in regions if region not in map(before, regions)]
+    for number, region in enumerate(shown, 1):
+        own, ending = regions[region], suffix + (f"-{number}" if number > 1 else "")
+        exhibits = _exhibits(own, ending) if "probes" in own else []
+        if "correlations" in own:
+            exhibits.append(layer_exhibit(own, regions.get(before(region), {}), ending))
+        yield Section(heading if list(regions) == [LAST] else f"{heading}, at {region!r}", exhibits)
 
 
 def _exhibits(tables: Tables, suffix: str) -> list[Exhibit]:

@@ -168,7 +168,8 @@ def _sources(tables: Tables, record: Mapping[str, Any]) -> Section:
             if tables["arms"]["seed"].nunique() > 1
             else ""
         ),
-        "The game follows Wu et al. (2024). Captions are greedy, and states are those of the prompt's last token. "
+        "The game follows Wu et al. (2024). Captions are greedy, and states are the residual stream's at the "
+        "prompt's last token. "
         "Intervals cover the draw of targets, and neither training nor the overlap of pools. Every number here is in "
         "tables/, and the versions and hashes are in run.json.",
     ]

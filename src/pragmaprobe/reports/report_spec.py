@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from pragmaprobe.data.tidy import Tables
+from pragmaprobe.data.tidy import LAST, Tables, by_region
 from pragmaprobe.reports.audit_page import audit_page
+from pragmaprobe.reports.check_page import check_page
 from pragmaprobe.reports.compare_page import compare_page
 from pragmaprobe.reports.crossover_page import crossover_page
 from pragmaprobe.reports.depth_page import depth_page
@@ -18,10 +20,12 @@ from pragmaprobe.reports.page import Page, Section
 from pragmaprobe.reports.probe_page import probe_page
 from pragmaprobe.reports.prompting_page import prompting_page
 from pragmaprobe.reports.refgame_page import refgame_page
+from pragmaprobe.reports.surprisal_page import surprisal_page
 from pragmaprobe.reports.tune_page import tune_page
 from pragmaprobe.reports.tuning_page import tuning_page
 
 _PAGES: dict[str, Callable[..., Page]] = {
+    "check-items": check_page,
     "compare": compare_page,
     "crossover": crossover_page,
     "evaluate": evaluate_page,
@@ -33,10 +37,15 @@ _PAGES: dict[str, Callable[..., Page]] = {
     "probe": probe_page,
     "prompting": prompting_page,
     "refgame": refgame_page,
+    "surprisal": surprisal_page,
     "tune": tune_page,
     "tuning-study": tuning_page,
 }
 STUDIES = tuple(_PAGES)
+_MAIN = {"crossover": "distances", "compare": "similarity"}
+"""The studies whose page is drawn once for each region, with the table that lists those."""
+_CLOSING = 3
+"""The sections that end those pages: the design, the limits and the sources."""
 FROM_STATES = "states_hash"
 """In the run.json of an analysis of plain arrays, which knows no model."""
 _HIDDEN = (
@@ -58,7 +67,24 @@ class ReportSpec:
             page = own_page(tables, self.finding, record, exhibits)
         else:
             known = None if not record or FROM_STATES in record else record
-            page = _PAGES[self.study](tables=tables, finding=self.finding, record=known, **self.facts)
+            draw = partial(_PAGES[self.study], finding=self.finding, record=known, **self.facts)
+            page = _by_region(tables, _MAIN[self.study], draw) if self.study in _MAIN else draw(tables=tables)
         if record and record.get("texts_hidden"):
             return replace(page, sections=[*page.sections, Section("Hidden texts", points=[_HIDDEN])])
         return page
+
+
+def _by_region(tables: Tables, main: str, draw: Callable[..., Page]) -> Page:
+    pages = {region: draw(tables=own) for region, own in by_region(tables, main).items()}
+    first, sections = next(iter(pages.values())), []
+    if list(pages) == [LAST]:
+        return first
+    for number, (region, page) in enumerate(pages.items(), 1):
+        for section in page.sections[:-_CLOSING]:
+            exhibits = section.exhibits
+            if number > 1:
+                # A page has room for one slider.
+                kept = (each for each in exhibits if not isinstance(each.content, Mapping))
+                exhibits = [replace(each, name=each.name and f"{each.name}-region-{number}") for each in kept]
+            sections.append(replace(section, title=f"{section.title}, at {region!r}", exhibits=exhibits))
+    return replace(first, sections=[*sections, *first.sections[-_CLOSING:]])

@@ -47,11 +47,26 @@ def sources_section(record: Mapping[str, Any] | None, method: str) -> Section:
         *(test["credit"] for test in record.get("tests", {}).values()),
         settings_line(record),
         ("The page shows each model's lowest seed, and the tables hold them all." if len(record["seeds"]) > 1 else ""),
-        "Each state is that of the prompt's last token. Layer 0 is the first block's input, and the last layer is "
-        f"read {'after' if record['settings']['final_norm'] else 'before'} the final norm.",
+        _reading_line(record),
         f"{method} Every number here is in tables/, and the versions and hashes are in run.json.",
     ]
     return Section("Method and sources", points=list(filter(None, points)))
+
+
+def _reading_line(record: Mapping[str, Any]) -> str:
+    settings, token = record["settings"], "that of the prompt's last token"
+    if record.get("regions"):
+        own = (
+            "the mean over its region's tokens" if settings.get("pool") == "mean" else "that of its region's last token"
+        )
+        token = f"{own}; the region 'last' is the prompt's last token"
+    if (site := settings.get("site", "residual")) != "residual":
+        part = "MLP" if site == "mlp" else site
+        return f"Each state is {token}. Layer i is the output of block i's {part}, before it joins the residual stream."
+    return (
+        f"Each state is {token}. It is read from the residual stream. Layer 0 is the first block's input, and the last "
+        f"layer is read {'after' if settings['final_norm'] else 'before'} the final norm."
+    )
 
 
 def model_line(name: str, facts: Mapping[str, Any]) -> str:

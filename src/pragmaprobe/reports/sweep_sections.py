@@ -91,7 +91,8 @@ def flips(tables: Tables) -> list[Exhibit]:
 
 def shift(tables: Tables, suffix: str) -> Exhibit:
     return Exhibit(
-        "The relative shift of the prompt's last token at each layer, as a mean over test questions with a 95% band. "
+        "The relative shift of the residual stream at the prompt's last token, at each layer, as a mean over test "
+        "questions with a 95% band. "
         "Layers below a tuned range cannot move.",
         figures.shift(tables),
         f"shift{suffix}",

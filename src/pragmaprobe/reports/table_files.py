@@ -1,7 +1,7 @@
 """Tables as CSV that a spreadsheet opens safely, and that read back as they were."""
 
+import io
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,13 +13,16 @@ _TRUTHS = {"True": True, "False": False, "": None}
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    texts = {}
-    for column in table.select_dtypes(["object", "string"]):
-        if any(defused(cell) is not cell for cell in table[column].unique()):
+    texts, has_return = {}, False
+    for column in table.select_dtypes(["object", "string", "category"]):
+        cells = table[column].unique()
+        has_return = has_return or any("\r" in str(cell) for cell in cells)
+        if any(defused(cell) is not cell for cell in cells):
             texts[column] = table[column].map(defused)
-    write = partial(table.assign(**texts).to_csv, index=False)
     # A carriage return in a cell is quoted only if the rows end in one too. Bare, it would start a new row.
-    return (write(lineterminator="\r\n") if "\r" in (text := write(lineterminator="\n")) else text).encode()
+    ending, content = "\r\n" if has_return else "\n", io.BytesIO()
+    table.assign(**texts).rename(columns=defused).to_csv(content, index=False, lineterminator=ending)
+    return content.getvalue()
 
 
 def column_types(table: pd.DataFrame) -> dict[str, str]:
@@ -36,7 +39,7 @@ def read_csv(path: Path, types: Mapping[str, str]) -> pd.DataFrame:
         return pd.DataFrame()
     try:
         cells = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False, encoding="utf-8-sig")
-        return pd.DataFrame({name: _typed(cells[name], kind) for name, kind in types.items()})
+        return pd.DataFrame({name: _typed(cells[defused(name)], kind) for name, kind in types.items()})
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise PragmaprobeError(
             f"{path} is missing or was altered ({first_line(error)}); run the study's command again to restore it."
@@ -44,8 +47,8 @@ def read_csv(path: Path, types: Mapping[str, str]) -> pd.DataFrame:
 
 
 def _typed(cells: pd.Series, kind: str) -> pd.Series:
-    if kind in ("str", "string", "object"):
-        return cells.map(restored).astype("str")
+    if kind in ("str", "string", "object", "category"):
+        return cells.map(restored).astype("category" if kind == "category" else "str")
     if kind.startswith("bool"):
         return cells.map(_TRUTHS.__getitem__).astype(kind)
     return cells.replace("", "nan").astype(float).astype(kind)

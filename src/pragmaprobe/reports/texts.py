@@ -12,16 +12,22 @@ from pragmaprobe.reports.own_page import CODE
 _TEXTS = {
     "audit_verdicts": ("reason",),
     "captions": ("caption",),
+    "checks": ("detail",),
     "flips": ("question", "gold", "answer"),
     "free_answers": ("question", "gold", "answer"),
     "key": ("question", "answer"),
     "pairs": ("chosen", "rejected"),
+    "regions": ("words",),
     "replies": ("reply",),
     "sample_answers": ("question", "answer"),
     "verdicts": ("reason",),
+    "words": ("word",),
 }
 """Every column that can hold a set's words, by table."""
-_IN_OWN_STUDIES = {"context", "option", "options", "prompt", "sentence", "text", "utterance"}.union(*_TEXTS.values())
+_BY_STIMULUS = ("points", "predictions", "regions", "stimuli", "words")
+"""The tables that also carry a stimulus file's other columns."""
+_IN_OWN_STUDIES = {"context", "option", "options", "prompt", "sentence", "text", "utterance"}
+_IN_OWN_STUDIES |= {"answer", "caption", "chosen", "gold", "question", "reason", "rejected", "reply", "word", "words"}
 """In any table of a user's own study, unless the column holds numbers."""
 _OWN_TEXTS = "audit_verdicts"
 """The audit is on the bundled scenarios."""
@@ -37,6 +43,8 @@ class Hiding:
     choice: bool | None
     closed: frozenset[str]
     is_own_study: bool
+    carried: tuple[str, ...] = ()
+    """The columns of a stimulus file that hold texts."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Hiding":
@@ -45,7 +53,7 @@ class Hiding:
         choice = choices.get(record.get("texts"), record.get("hide_texts") or None)
         sets = {section: record.get(section) for section in ("data", "tests")}
         closed = frozenset([*_closed_sets(sets), *record.get("closed_sets", ())])
-        return cls(choice, closed, CODE in record)
+        return cls(choice, closed, CODE in record, tuple(record.get("text_columns", ())))
 
     def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """The table itself if it has nothing to hide. Beside an open set's rows, a closed one's are marked."""
@@ -75,7 +83,8 @@ class Hiding:
     def _text_columns(self, name: str, table: pd.DataFrame) -> list[str]:
         if self.is_own_study:
             return [column for column in table.select_dtypes(exclude=["number", "bool"]) if column in _IN_OWN_STUDIES]
-        return [column for column in _TEXTS.get(name, ()) if column in table]
+        columns = dict.fromkeys([*_TEXTS.get(name, ()), *(self.carried if name in _BY_STIMULUS else ())])
+        return [column for column in columns if column in table]
 
 
 def lacks_texts(facts: Mapping[str, Any]) -> bool:

@@ -37,6 +37,7 @@ _GROWING = (
     "given_in_memory",
     "tuned_twice",
     "closed_sets",
+    "text_columns",
 )
 _UNUSED = ("hide_texts", "device", "device_map", "api_key_env", "judge_api_key_env")
 _FIRST_WINS = ("sources", "tau", "length_tokenizer", "judged")

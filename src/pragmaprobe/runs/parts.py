@@ -12,7 +12,7 @@ from pragmaprobe.runs.folder import STAGE, RunFolder
 
 Key = Mapping[str, Any]
 Part = dict[str, Any]
-_SECTIONS = {"judge": "judges", "model": "models", "dataset": "data", "method": "methods"}
+_SECTIONS = {"judge": "judges", "model": "models", "dataset": "data", "method": "methods", "region": "regions"}
 
 
 def plain_key(key: Key) -> Key:

@@ -39,13 +39,15 @@ class Activations:
     """Equal where two models were given the same tokens."""
     scale: bool = True
     """Whether probes standardise the values. Word counts share a unit, and scaling would blow up the rare words."""
+    with_test: Layers | None = None
+    """These rows and then those of a test set, if there is one."""
 
     @cached_property
     def content_hash(self) -> str:
         """Of all but the design."""
         facts = (self.values.shape, self.layers, self.seed, self.basis, self.inputs, self.scale)
         hasher = xxhash.xxh3_128(repr(facts).encode())
-        for layer in layers_of(self.values):
+        for layer in layers_of(self.values if self.with_test is None else self.with_test):
             hasher.update(layer.data)
         return hasher.hexdigest()
 

@@ -8,10 +8,11 @@ import pandas as pd
 
 from pragmaprobe.analysis.classifiers import Classifier
 from pragmaprobe.analysis.design import Design, Factor
-from pragmaprobe.analysis.probes import KINDS
+from pragmaprobe.analysis.probes import KINDS, Kind
 from pragmaprobe.analysis.probing import (
     Fitted,
     Hits,
+    Predictions,
     Refitted,
     Task,
     accuracy,
@@ -52,6 +53,8 @@ def direct_acts(design: Design, direct: str | None) -> np.ndarray | None:
 
 
 def split_notes(design: Design, direct: np.ndarray | None) -> Iterator[str]:
+    if not design.factors:
+        return
     for unit, what in (("task", "the split by task"), ("frame", "the split by frame, and selectivity")):
         if why := obstacle(design, unit):
             yield f"Skipped: {what}, as {why}."
@@ -69,12 +72,13 @@ def split_notes(design: Design, direct: np.ndarray | None) -> Iterator[str]:
 def measure(activations: Activations, direct: np.ndarray | None, own: Classifier | None = None) -> Tables:
     """The first probe in the tables is the one that the finding rests on: the user's `own`, or else the linear one."""
     design, seed, fitted = activations.design, activations.seed, {}
-    wanted = tasks(design, seed, direct)
+    if not (wanted := tasks(design, seed, direct)):
+        return {}
     for probe in (own, *KINDS) if own else KINDS:
         found = cross_validate(
             probe, activations.values, list(wanted.values()), design.cells, scale=activations.scale, seed=seed
         )
-        fitted[probe.name if isinstance(probe, Classifier) else probe] = dict(zip(wanted, found, strict=True))
+        fitted[probe_name(probe)] = dict(zip(wanted, found, strict=True))
     pieces = [piece for factor in design.factors for piece in _factor(activations, factor, fitted)]
     return stacked([*pieces, *(() if direct is None else _cues(activations, fitted))])
 
@@ -93,29 +97,39 @@ def tasks(design: Design, seed: int, direct: np.ndarray | None) -> dict[tuple[st
     return found
 
 
+def probe_name(probe: Kind | Classifier) -> str:
+    return probe.name if isinstance(probe, Classifier) else probe
+
+
+def scored_probe(
+    activations: Activations, keys: Mapping[str, str], predictions: Predictions, levels: int, *, is_main: bool
+) -> Iterator[Piece]:
+    """The main probe's hits are kept, so that it can be paired with a baseline that is measured later."""
+    score, chance = accuracy(predictions.hits, activations.resamples), 1 / levels
+    columns = score_columns(score, "accuracy")
+    sides = {"above_chance": score.band_low > chance, "below_chance": score.band_high < chance}
+    yield "probes", activations.by_layer(keys, **columns, chance=chance, **sides, defined=activations.defined)
+    yield packed_predictions(activations, keys, predictions)
+    if is_main:
+        digits = predictions.hits.T.astype(np.uint8) + ord("0")
+        yield "hits", activations.by_layer(keys, hits=[row.tobytes().decode() for row in digits])
+
+
 def unpacked_hits(rows: pd.DataFrame) -> Hits:
     return np.array([np.frombuffer(hits.encode(), np.uint8) - ord("0") for hits in rows["hits"]], dtype=float).T
 
 
 def _factor(activations: Activations, factor: Factor, fitted: Probes) -> Iterator[Piece]:
-    design, resamples, chance = activations.design, activations.resamples, 1 / len(factor.levels)
+    design, resamples = activations.design, activations.resamples
     for kind in fitted:
         for split in splits(design, factor, activations.seed):
             predictions = fitted[kind][factor.name, split].predict(activations.values)
-            hits = predictions.hits
-            score = accuracy(hits, resamples)
             keys = {"probe": kind, "split": split, "factor": factor.name}
-            columns = score_columns(score, "accuracy")
-            sides = {"above_chance": score.band_low > chance, "below_chance": score.band_high < chance}
-            yield "probes", activations.by_layer(keys, **columns, chance=chance, **sides, defined=activations.defined)
-            yield packed_predictions(activations, keys, predictions)
-            if kind == next(iter(fitted)) and split == strictest(design):
-                # Kept so that a model can be paired with a baseline that is measured later.
-                digits = hits.T.astype(np.uint8) + ord("0")
-                yield "hits", activations.by_layer(keys, hits=[row.tobytes().decode() for row in digits])
+            is_main = kind == next(iter(fitted)) and split == strictest(design)
+            yield from scored_probe(activations, keys, predictions, len(factor.levels), is_main=is_main)
             if split == "group" and not obstacle(design, "frame"):
                 control = fitted[kind][factor.name, _CONTROL].hits(activations.values)
-                columns = change_columns(accuracy_change(hits, control, resamples), "selectivity")
+                columns = change_columns(accuracy_change(predictions.hits, control, resamples), "selectivity")
                 yield "selectivity", activations.by_layer(keys, control=accuracy(control, resamples).value, **columns)
 
     bits = code_length(activations.values, design, cast(Fitted, fitted["linear"][factor.name, _ONLINE]))

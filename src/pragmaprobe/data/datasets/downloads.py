@@ -6,6 +6,7 @@ import tarfile
 import tempfile
 import zipfile
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -24,6 +25,12 @@ class Published:
     url: str
     sha256: str | None = None
     in_archive: bool = False
+
+
+def checksums(name: str) -> dict[str, str]:
+    """By file, for a set that has many."""
+    lines = files("pragmaprobe.data").joinpath(f"bundled/{name}.sha256").read_text("utf-8").splitlines()
+    return {file: checksum for checksum, file in map(str.split, lines)}
 
 
 def data_folder(data_dir: Path | str | None) -> Path | None:

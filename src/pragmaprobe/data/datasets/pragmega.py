@@ -1,16 +1,13 @@
 """PRAGMEGA: seven phenomena in five option orders, its ablation without stories, and its human answers."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
-from importlib.resources import files
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 
 import pandas as pd
 
-from pragmaprobe.data.datasets.downloads import Published, locate
+from pragmaprobe.data.datasets.downloads import Published, checksums, locate
 from pragmaprobe.data.questions import Listing, Question, QuestionSet
 from pragmaprobe.data.readers.tables import Row, read_table
 from pragmaprobe.errors import PragmaprobeError
@@ -30,6 +27,7 @@ _QUESTIONS = {
     "CoherenceInference": "Taken together, are these two sentences coherent or incoherent?",
     "Humour": "What is the punch line of this joke?",
 }
+_ORIGINAL_PLACES = {"Coherent": 0, "Incoherent": 1} | {f"Answer{place + 1}": place for place in range(5)}
 _COLUMNS = ("item_id", "content", "prompt", "randomized_true_answer", "randomized_labels_complex")
 
 
@@ -59,11 +57,25 @@ def listings(questions: QuestionSet, orders: int, data_dir: Path | str | None, *
 
 def human_accuracy(questions: QuestionSet, data_dir: Path | str | None) -> dict[str, float]:
     """The share of people who answered each item rightly."""
-    hits = defaultdict(list)
+    return human_answers(questions, data_dir).groupby("item")["correct"].mean().to_dict()
+
+
+def human_answers(questions: QuestionSet, data_dir: Path | str | None) -> pd.DataFrame:
+    """Each person's answer to each of these items, with the type of the option that they chose."""
+    asked, answers = {question.item for question in questions.questions}, []
     for phenomenon in _phenomena(questions):
-        for row in read_table(_locate(f"human_data/fj/Human_{phenomenon}.csv", data_dir), ("itemnum", "correct")):
-            hits[f"{phenomenon}-{row.text('itemnum')}"].append(row.text("correct") == "1")
-    return {question.item: fmean(hits[question.item]) for question in questions.questions if hits[question.item]}
+        prompts = read_table(_prompts(phenomenon, 0, data_dir, story=True), ("item_id", "original_labels_complex"))
+        types = {row.text("item_id"): _types(row, "original_labels_complex") for row in prompts}
+        path = _locate(f"human_data/fj/Human_{phenomenon}.csv", data_dir)
+        for row in read_table(path, ("pkey", "itemnum", "correct", "optionchosen")):
+            if (item := f"{phenomenon}-{row.text('itemnum')}") in asked:
+                kind = types[row.text("itemnum")][_ORIGINAL_PLACES[row.text("optionchosen")]]
+                answers.append((item, phenomenon, row.text("pkey"), int(row.text("correct") == "1"), kind))
+    return pd.DataFrame(answers, columns=["item", "phenomenon", "participant", "correct", "choice_type"])
+
+
+def _types(row: Row, column: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"'([^']*)'", row.text(column)))
 
 
 def _phenomena(questions: QuestionSet) -> Iterable[str]:
@@ -75,9 +87,7 @@ def _prompts(phenomenon: str, order: int, data_dir: Path | str | None, *, story:
 
 
 def _locate(file: str, data_dir: Path | str | None) -> Path:
-    lines = files("pragmaprobe.data").joinpath("bundled/pragmega.sha256").read_text("utf-8").splitlines()
-    checksums = {name: checksum for checksum, name in map(str.split, lines)}
-    return locate(Published(f"pragmega/{file}", f"{REPOSITORY}/{file}", checksums[file]), data_dir)
+    return locate(Published(f"pragmega/{file}", f"{REPOSITORY}/{file}", checksums("pragmega")[file]), data_dir)
 
 
 def _questions(path: Path, phenomenon: str) -> list[Question]:
@@ -87,7 +97,7 @@ def _questions(path: Path, phenomenon: str) -> list[Question]:
 def _question(row: Row, phenomenon: str) -> Question:
     listing = row.text("prompt").rpartition(row.text("content"))[2].rpartition("\nAnswer:")[0]
     options = tuple(option.strip() for option in re.split(r"\n\d\) ", listing)[1:])
-    types = tuple(re.findall(r"'([^']*)'", row.text("randomized_labels_complex")))
+    types = _types(row, "randomized_labels_complex")
     gold = row.text("randomized_true_answer")
     if len(options) != len(types) or not gold.isdecimal() or not 1 <= int(gold) <= len(options):
         raise row.fault("the prompt's options do not match its labels; get the published file again")

@@ -11,9 +11,11 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
+from pragmaprobe.data.dialogues import Turn
 from pragmaprobe.data.questions import Question, plain
 from pragmaprobe.data.readers.columns import Layout, read_own_table
 from pragmaprobe.data.readers.json_records import as_written
+from pragmaprobe.data.readers.messages import turns_in
 from pragmaprobe.data.readers.question_groups import grouped
 from pragmaprobe.data.readers.spellings import name_lookalikes, spell_alike
 from pragmaprobe.data.readers.tables import Row, group_column
@@ -51,17 +53,19 @@ def read_questions(path: Path) -> tuple[Question, ...]:
     questions: dict[str, Question] = {}
     for number, (row, offered, gold) in enumerate(zip(rows, options, _golds(rows, options), strict=True), 1):
         filled = [option for option in offered if option.text]
+        turns, context = _dialogue(row)
         question = Question(
             item=row.text("id") or str(number),
             question=row.text("question"),
             options=tuple(option.text for option in filled),
             gold=filled.index(offered[gold]),
-            context=row.text("context"),
+            context=context,
             utterance=row.text("utterance"),
             phenomenon=row.text("phenomenon"),
             group=row.text("group"),
             option_types=tuple(option.kind for option in filled) if any(option.kind for option in filled) else (),
             paraphrase=row.text("paraphrase"),
+            turns=turns,
         )
         if not question.question:
             raise row.fault("the question is empty; fill it in")
@@ -71,6 +75,13 @@ def read_questions(path: Path) -> tuple[Question, ...]:
     if unused := dict.fromkeys(name for row in rows for name in _unused_columns(row) if name != grouping):
         say(f"{path}: not using the columns {', '.join(map(excerpt, unused))}. A story belongs in 'context'.")
     return grouped(path, list(questions.values()), [row.text(grouping) for row in rows])
+
+
+def _dialogue(row: Row) -> tuple[tuple[Turn, ...], str]:
+    """The earlier turns, and the context. The question goes on in a last turn of the user's."""
+    if not (turns := turns_in(row, "context")):
+        return (), row.text("context")
+    return (turns[:-1], turns[-1][1]) if turns[-1][0] == "user" else (turns, "")
 
 
 def _unused_columns(row: Row) -> list[str]:

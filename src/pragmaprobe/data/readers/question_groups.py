@@ -19,7 +19,7 @@ def grouped(path: Path, questions: Sequence[Question], named: Sequence[str]) -> 
         [(question.key, options) for question, options in zip(questions, offered, strict=True)],
         [(question.key, plain(question.options[question.gold])) for question in questions],
     ]
-    contexts = ["" if name else plain(question.context) for question, name in zip(questions, named, strict=True)]
+    contexts = ["" if name else _story(question) for question, name in zip(questions, named, strict=True)]
     asked = [(plain(question.question), options) for question, options in zip(questions, offered, strict=True)]
     stories = grouping.partners(asked, contexts)
 
@@ -43,6 +43,10 @@ def grouped(path: Path, questions: Sequence[Question], named: Sequence[str]) -> 
             "or share their words."
         )
     return tuple(_in_group(question, names.get(first, "")) for question, first in zip(questions, firsts, strict=True))
+
+
+def _story(question: Question) -> str:
+    return plain(" ".join([*(content for role, content in question.turns if role != "system"), question.context]))
 
 
 def _in_group(question: Question, group: str) -> Question:

@@ -1,86 +1,154 @@
 """Turn the rows of a table into stimuli."""
 
+import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pragmaprobe.data.questions import plain
+from pragmaprobe.data.ratings import PARTICIPANT
 from pragmaprobe.data.readers.columns import Layout, read_own_table
+from pragmaprobe.data.readers.messages import turns_in
 from pragmaprobe.data.readers.spellings import name_lookalikes
 from pragmaprobe.data.readers.tables import MissingColumns, Row, column_name, group_column
-from pragmaprobe.data.stimuli import UNITS, Stimulus, group_names
+from pragmaprobe.data.readers.workbooks import Shown
+from pragmaprobe.data.regions import BUILT_IN
+from pragmaprobe.data.scripts import space_between
+from pragmaprobe.data.stimuli import FACTORS, UNITS, Span, Stimulus, group_names
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
 
+ASK, ANSWER = "ask", "answer"
 _MARKED = re.compile(r"\[\[((?:(?!\[\[).)*?)\]\]", re.DOTALL)
+_FIELDS = ("text", "context", *UNITS, "id")
 
 
-def read_stimuli(path: Path, factors: Sequence[str]) -> tuple[Stimulus, ...]:
-    columns = [column_name(factor) for factor in factors]
-    rows = _rows(path, columns)
+def read_stimuli(
+    path: Path, factors: Sequence[str], regions: Sequence[str] = (), ratings: Sequence[str] = ()
+) -> tuple[tuple[Stimulus, ...], tuple[str, ...]]:
+    """The rows and their factors. Where no `factors` are given, they are form and intent if the file has both."""
+    regions = [column for column in dict.fromkeys(map(column_name, regions)) if column not in BUILT_IN]
+    ratings = list(map(column_name, ratings))
+    rows = _rows(path, list(map(column_name, factors)), regions, ratings)
+    header = dict.fromkeys(name for row in rows for name in row.cells)
+    factors = tuple(factors) or (FACTORS if set(FACTORS) <= set(header) else ())
+    columns = list(map(column_name, factors))
     grouping = "group" if "item" in columns else group_column(rows)
-    known = {"id", "text", "context", grouping, *UNITS, *columns}
-    if unused := dict.fromkeys(name for row in rows for name in row.cells if name not in known):
-        say(f"{path}: not using the columns {', '.join(map(excerpt, unused))}. --factor makes a column a factor.")
-    for row in rows:
-        row.cells.update({column: _unmarked(row, column) for column in ("text", "context")})
     for column in (*columns, grouping, "task", "frame"):
         name_lookalikes(path, column, {plain(row.text(column)): row.text(column) for row in rows}.values())
-    written = as_stimuli(rows, factors)
+    for row in rows:
+        row.cells.update({name: cell.number for name in ratings if isinstance(cell := row.cells.get(name), Shown)})
+    others = [name for name in header if name not in (*_FIELDS, *columns)]
+    _drop_unreadable(path, rows, [name for name in others if name not in (*regions, *ratings)])
+    written = as_stimuli(rows, factors, () if "text" in header else regions, ids_may_repeat=bool(ratings))
     named = [replace(each, group=plain(row.text(grouping))) for each, row in zip(written, rows, strict=True)]
     # Which contexts are stock ones shows in the whole file, and may not in a sample of it.
     return tuple(
         each if each.group else replace(each, group=group, written_group="")
         for each, group in zip(written, group_names(named), strict=True)
-    )
+    ), factors
 
 
-def _rows(path: Path, columns: Sequence[str]) -> list[Row]:
-    """Dialogue corpora call the text `utterance`."""
-    layout = Layout("stimuli", dict.fromkeys(("text", "context", *columns, *UNITS, "item", "id")))
-    try:
-        return read_own_table(path, ("text", *columns), layout)
-    except MissingColumns as error:
-        if "text" in error.missing and "utterance" not in columns:
-            with suppress(MissingColumns):
-                rows = read_own_table(path, ("utterance", *columns), layout)
-                for row in rows:
-                    row.cells["text"] = row.cells.pop("utterance", None)
-                return rows
-        if not set(columns) & set(error.missing):
-            raise
-        raise PragmaprobeError(f"{error} Or name your own factors with --factor.") from error
+def as_stimuli(
+    rows: Sequence[Row], factors: Sequence[str], pieces: Sequence[str] = (), *, ids_may_repeat: bool = False
+) -> tuple[Stimulus, ...]:
+    """Labels that differ only in letter case or spacing are one label. The columns `pieces`, in order, are the text."""
+    columns = [column_name(factor) for factor in factors]
+    units = [unit for unit in UNITS if any(row.text(unit) for row in rows)]
+    stimuli, first = [], dict[str, Stimulus]()
+    for number, row in enumerate(rows, 1):
+        for column in (*(pieces or ["text"]), *columns, *units):
+            if not row.text(column):
+                raise row.fault(f"{column!r} is empty; fill it in on every row")
+        fields: dict[str, Any] = _words(row, pieces) | {unit: plain(row.text(unit)) for unit in units}
+        stimulus = Stimulus(
+            item=row.text("id") or str(number),
+            levels=tuple(plain(row.text(column)) for column in columns),
+            columns={name: _cell(row, name) for name in row.cells if name not in _FIELDS and name not in columns},
+            place=row.place.rpartition(", ")[2],
+            **fields,
+        )
+        earlier = first.setdefault(stimulus.item, stimulus)
+        if earlier is not stimulus and not (ids_may_repeat and earlier.as_written == stimulus.as_written):
+            raise row.fault(f"the id {excerpt(stimulus.item)} occurs twice; related rows share a 'group' instead")
+        stimuli.append(stimulus)
+    return tuple(stimuli)
 
 
-def _unmarked(row: Row, column: str) -> str:
-    """Double brackets mark some words for the researcher, and are not for the model to read."""
+def _rows(path: Path, columns: Sequence[str], regions: Sequence[str], ratings: Sequence[str]) -> list[Row]:
+    """Dialogue corpora call the text `utterance`. Without either, the regions are the text."""
+    names = (*_FIELDS[:2], *(columns or FACTORS), *regions, *ratings, *UNITS, "item", "id", PARTICIPANT, ASK, ANSWER)
+    layout, faults = Layout("stimuli", dict.fromkeys(names)), []
+    for texts in (["text"], *[["utterance"]] * ("utterance" not in (*columns, *regions)), *[regions] * bool(regions)):
+        try:
+            rows = read_own_table(path, (*texts, *columns), layout)
+        except MissingColumns as fault:
+            faults.append(fault)
+            if "text" not in faults[0].missing:
+                break
+            continue
+        if texts == ["utterance"] and texts != regions:
+            for row in rows:
+                row.cells["text"] = row.cells.pop("utterance", None)
+        elif texts == regions:
+            say(f"{path} has no column 'text', so the text is its regions in this order: {', '.join(regions)}.")
+        return rows
+    if not set(columns) & set(faults[0].missing):
+        raise faults[0]
+    raise PragmaprobeError(f"{faults[0]} Or name your own factors with --factor.") from faults[0]
+
+
+def _drop_unreadable(path: Path, rows: Sequence[Row], columns: Collection[str]) -> None:
+    """A column that no study reads, such as a date, must not stop one."""
+    for column in columns:
+        try:
+            for row in rows:
+                _cell(row, column)
+        except PragmaprobeError as fault:
+            say(f"{path}: not using the column {excerpt(column)}. {fault}")
+            for row in rows:
+                row.cells.pop(column, None)
+
+
+def _cell(row: Row, column: str) -> str:
     cell = row.cells.get(column)
-    turns = cell if column == "context" and isinstance(cell, list) else [cell]
-    text = _MARKED.sub(r"\1", "\n".join(row.as_text(turn, column) for turn in turns))
-    if "[[" in text or "]]" in text:
-        raise row.fault(f"{column!r} has a [[ or ]] without its partner; mark words [[like this]]")
+    if isinstance(cell, list | dict):
+        return row.as_text(json.dumps(cell, ensure_ascii=False, default=str), column)
+    text = row.text(column)
+    if text and column in (ASK, ANSWER) and isinstance(cell, str):
+        return cell[: len(cell) - len(cell.lstrip())] + text + cell[len(cell.rstrip()) :]
     return text
 
 
-def as_stimuli(rows: Sequence[Row], factors: Sequence[str]) -> tuple[Stimulus, ...]:
-    """Labels that differ only in letter case or spacing are one label."""
-    columns = [column_name(factor) for factor in factors]
-    units = [unit for unit in UNITS if any(row.text(unit) for row in rows)]
-    stimuli: dict[str, Stimulus] = {}
-    for number, row in enumerate(rows, 1):
-        for column in ("text", *columns, *units):
-            if not row.text(column):
-                raise row.fault(f"{column!r} is empty; fill it in on every row")
-        stimulus = Stimulus(
-            item=row.text("id") or str(number),
-            text=row.text("text"),
-            levels=tuple(plain(row.text(column)) for column in columns),
-            context=row.text("context"),
-            **{unit: plain(row.text(unit)) for unit in units},
-        )
-        if stimulus.item in stimuli:
-            raise row.fault(f"the id {excerpt(stimulus.item)} occurs twice; related rows share a 'group' instead")
-        stimuli[stimulus.item] = stimulus
-    return tuple(stimuli.values())
+def _words(row: Row, pieces: Sequence[str]) -> dict[str, Any]:
+    """The fields of a stimulus that say what is read."""
+    turns, cell = turns_in(row, "context"), row.cells.get("context")
+    lines: list[Any] = [content for _, content in turns] or (cell if isinstance(cell, list) else [cell])
+    context, marks = _unmarked(row, "context", "\n".join(row.as_text(line, "context") for line in lines), 0)
+    text, spans = "", {}
+    for column in pieces or ["text"]:
+        words = _unmarked(row, column, row.text(column), 0)[0]
+        if not words:
+            raise row.fault(f"{column!r} is empty; fill it in on every row")
+        text += space_between(text, words) if text else ""
+        start = len(context) + len(text)
+        marks += _unmarked(row, column, row.text(column), start)[1]
+        text, spans[column] = text + words, (start, start + len(words))
+    turns = tuple((role, _unmarked(row, "context", content, 0)[0]) for role, content in turns)
+    return {"context": context, "turns": turns, "text": text, "marks": marks, "spans": spans if pieces else {}}
+
+
+def _unmarked(row: Row, column: str, written: str, start: int) -> tuple[str, tuple[Span, ...]]:
+    """Double brackets mark some words for the researcher, and are not for the model to read."""
+    parts = _MARKED.split(written)
+    text = "".join(parts)
+    if "[[" in text or "]]" in text:
+        raise row.fault(f"{column!r} has a [[ or ]] without its partner; mark words [[like this]]")
+    marks, place = [], start - (len(text) - len(text.lstrip()))
+    for index, part in enumerate(parts):
+        if index % 2 and part.strip():
+            marks.append((place + len(part) - len(part.lstrip()), place + len(part.rstrip())))
+        place += len(part)
+    return text.strip(), tuple(marks)

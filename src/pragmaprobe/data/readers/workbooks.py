@@ -29,6 +29,12 @@ class Unreadable:
     mend: str = "format the cell as text, and type it again"
 
 
+class Shown(str):
+    """A number as its cell shows it, which may be rounded."""
+
+    number: float
+
+
 @dataclass(frozen=True)
 class Sheet:
     title: str
@@ -95,6 +101,9 @@ def _value(cell: Any, source: Any) -> str | Unreadable:
     if isinstance(cell.value, bool):
         return str(cell.value).upper()
     if isinstance(cell.value, int | float):
-        text = shown(cell.value, cell.number_format)
-        return Unreadable(f"a number in the format {cell.number_format}") if text is None else text
+        if (text := shown(cell.value, cell.number_format)) is None:
+            return Unreadable(f"a number in the format {cell.number_format}")
+        digits = Shown(text)
+        digits.number = cell.value
+        return digits
     return str(unescape(cell.value or "")).replace("\r\n", "\n").replace("\r", "\n")

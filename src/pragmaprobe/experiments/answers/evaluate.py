@@ -25,6 +25,7 @@ from pragmaprobe.evaluation.answering import (
     scoring_request,
 )
 from pragmaprobe.evaluation.few_shot import draw_examples
+from pragmaprobe.evaluation.human_tables import with_people
 from pragmaprobe.evaluation.model_tables import comparison_tables
 from pragmaprobe.experiments.answers.test_sets import (
     EvalSet,
@@ -92,15 +93,15 @@ def _load(run: EvaluateRun) -> Inputs:
 
 def _prepare(run: EvaluateRun) -> None:
     for test_set, pool in run.inputs.sets:
-        pin_eval_set(run, test_set, examples=pool and describe_data(pool))
+        pin_eval_set(run, test_set, with_people=True, examples=pool and describe_data(pool))
     run.inputs.trained.note(run.folder)
     methods = list(dict.fromkeys([*run.record.get("methods", ()), *run.inputs.methods]))
     run.folder.note(default_orders=run.inputs.default_orders, methods=methods)
 
 
 def _analyse(run: EvaluateRun) -> Analysis:
-    tables = choice_tables(run)
-    tables |= with_verdicts(comparison_tables(tables["answers"], tables["accuracy"]), run.settings.bound)
+    tables = with_people(choice_tables(run))
+    tables = with_verdicts(tables | comparison_tables(tables["answers"], tables["accuracy"]), run.settings.bound)
     return Analysis(tables, with_left_out(evaluate_finding(tables), run.record))
 
 

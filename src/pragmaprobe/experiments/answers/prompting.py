@@ -15,7 +15,7 @@ from pragmaprobe.analysis.tables.changes import geometry_changes
 from pragmaprobe.analysis.three_verdicts import with_verdicts
 from pragmaprobe.data.datasets.pragmega import NON_LITERAL
 from pragmaprobe.data.questions import Listing
-from pragmaprobe.data.tidy import Tables, compared_with
+from pragmaprobe.data.tidy import LAST, Tables, compared_with
 from pragmaprobe.evaluation.answering import read_replies
 from pragmaprobe.evaluation.choice_parser import first_answer
 from pragmaprobe.evaluation.method_tables import baseline_pairs, method_tables
@@ -165,8 +165,8 @@ def _states_job(model: LocalModel, prompt_format: PromptFormat, method: Method, 
     """Read the stimuli under a method's prompt, to see whether it moves the states along the intent direction."""
 
     def read(subject: Subject, context: Context, advance: Advance = ignore) -> Activations:
-        states = subject.read(context.model, [prompt_format], final_norm=False, advance=advance)[prompt_format]
-        return subject.activations(prompt_format, states, materials.design, ANALYSIS_SEED)
+        states = subject.read(context.model, [prompt_format], final_norm=False, advance=advance)
+        return subject.activations(prompt_format, states[prompt_format, LAST], materials.design, ANALYSIS_SEED)
 
     def do(context: Context) -> None:
         plain = partial(_under, model, prompt_format, load_method(REFERENCE), materials)

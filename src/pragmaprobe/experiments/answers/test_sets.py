@@ -8,12 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from pragmaprobe.data.catalogue import load_human_accuracy, load_listings, load_questions
+from pragmaprobe.data.catalogue import load_human_accuracy, load_human_answers, load_listings, load_questions
 from pragmaprobe.data.questions import Listing, QuestionSet
 from pragmaprobe.data.tidy import Tables, packed, unpacked
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.accuracy import reference_levels
 from pragmaprobe.evaluation.answer_tables import answer_tables
+from pragmaprobe.evaluation.human_tables import stored_answers
 from pragmaprobe.evaluation.refusals import may_hold_failures, without_refusals
 from pragmaprobe.experiments.options import AnswerSettings
 from pragmaprobe.models.generation.endpoints import Endpoint
@@ -94,17 +95,21 @@ def load_eval_set(
     return EvalSet(whole, questions, listings, sample, unseen.left_out)
 
 
-def pin_eval_set(run: Run[Any, Any], test_set: EvalSet, **facts: Any) -> None:
-    """The reference levels are a part, so that a later command need not name this set again."""
+def pin_eval_set(run: Run[Any, Any], test_set: EvalSet, *, with_people: bool = False, **facts: Any) -> None:
+    """The reference levels are a part, so that a later command need not name this set again.
+
+    `with_people` adds their answers to each item.
+    """
     run.folder.pin_entry("data", test_set.whole.name, describe_data(test_set.sample) | facts)
-    key, human = {"dataset": test_set.whole.name}, {}
+    key, human, people = {"dataset": test_set.whole.name}, {}, None
     try:
         human = load_human_accuracy(test_set.questions, run.settings.data_dir)
+        people = load_human_answers(test_set.questions, run.settings.data_dir) if with_people else None
     except PragmaprobeError as error:
         say(f"The human level is left out. {error}")
     if human or test_set.trained_on or not run.folder.has_part(key):
         tables = reference_levels(test_set.questions, human) | {"data": pd.DataFrame([test_set.counts])}
-        run.folder.save_part(key, {"tables": packed(tables)})
+        run.folder.save_part(key, {"tables": packed(tables if people is None else tables | stored_answers(people))})
 
 
 def choice_tables(run: Run[Any, Any]) -> Tables:

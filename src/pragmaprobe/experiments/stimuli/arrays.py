@@ -123,7 +123,7 @@ def _require_alike(every: Sequence[StatesLike], models: Sequence[Activations], t
     if len(layers) > 1 and any(each != tuple(range(len(each))) for each in layers):
         raise PragmaprobeError("The states hold different layers; capture the same ones for each model, or all.")
     captured = [each for each in every if isinstance(each, States)]
-    for fact in ("prompt_format", "position", "final_norm", "texts"):
+    for fact in ("prompt_format", "position", "site", "final_norm", "texts"):
         if len({getattr(each, fact) for each in captured} - {()}) > 1:
             raise PragmaprobeError(f"The states differ in {fact}, so they cannot be paired; capture them alike.")
     for each in captured:

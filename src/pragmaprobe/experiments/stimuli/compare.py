@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,13 @@ from pragmaprobe.experiments.stimuli.arrays import given
 from pragmaprobe.experiments.stimuli.inputs import (
     Inputs,
     load_inputs,
+    pin_regions,
     planned_probe,
     require_same_base,
     stimulus_facts,
     stimulus_workload,
 )
-from pragmaprobe.experiments.stimuli.jobs import measured_tables, model_jobs, page_notes
+from pragmaprobe.experiments.stimuli.jobs import each_region, measured_tables, model_jobs, page_notes
 from pragmaprobe.experiments.stimuli.questions import OPTIONS, Questions, load_tests
 from pragmaprobe.findings.compare import compare_sentences
 from pragmaprobe.models.loading import ModelSource
@@ -111,7 +113,7 @@ def _load(run: CompareRun) -> CompareInputs:
     sources = dict(_checkpoints(run))
     _lineup(list(sources), run.settings.condition, {})
     inputs = load_inputs(run, lambda _, all_have_templates: ("chat",) if all_have_templates else ("raw",), sources)
-    return CompareInputs(inputs.materials, inputs.models, load_tests(run, inputs.models))
+    return CompareInputs(**vars(inputs), questions=load_tests(run, inputs.models))
 
 
 def _checkpoints(run: CompareRun) -> Iterator[tuple[str, ModelSource]]:
@@ -128,6 +130,7 @@ def _checkpoints(run: CompareRun) -> Iterator[tuple[str, ModelSource]]:
 
 def _prepare(run: CompareRun) -> None:
     require_same_base(run)
+    pin_regions(run)
     run.inputs.questions.pin(run.folder)
 
 
@@ -142,7 +145,12 @@ def _measure(run: CompareRun) -> list[Job]:
 
 
 def _analyse(run: CompareRun) -> Analysis:
-    materials, tables = run.inputs.materials, without_left_out(measured_tables(run), run.record)
+    tables = without_left_out(measured_tables(run), run.record)
+    return each_region(tables, "similarity", partial(_analyse_region, run))
+
+
+def _analyse_region(run: CompareRun, tables: Tables) -> Analysis:
+    materials = run.inputs.materials
     weights = {name: facts["weights_hash"] for name, facts in run.record["models"].items()}
     # A first step may leave every run with the base's weights.
     weights = {name: own for name, own in weights.items() if own != weights[run.settings.model[0]]}

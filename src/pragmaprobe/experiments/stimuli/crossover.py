@@ -1,6 +1,7 @@
 """Map form against intent across layers: the test of Mazzaccara and Bernardi, and its controls."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from pragmaprobe.analysis.tables.controls import controls
 from pragmaprobe.analysis.tables.crossover import MOST_POINTS, measure, measure_baseline
 from pragmaprobe.analysis.tables.rivals import with_advantages
 from pragmaprobe.analysis.three_verdicts import with_verdicts
+from pragmaprobe.data.row_columns import row_columns, with_row_columns
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables, compared_with
 from pragmaprobe.experiments.crossover import CrossoverSettings
@@ -23,11 +25,12 @@ from pragmaprobe.experiments.stimuli.inputs import (
     Inputs,
     StimulusRun,
     load_inputs,
+    pin_regions,
     require_same_base,
     stimulus_facts,
     stimulus_workload,
 )
-from pragmaprobe.experiments.stimuli.jobs import baseline_jobs, measured_tables, model_jobs, page_notes
+from pragmaprobe.experiments.stimuli.jobs import baseline_jobs, each_region, measured_tables, model_jobs, page_notes
 from pragmaprobe.experiments.stimuli.subjects import FORMATS
 from pragmaprobe.findings.crossover import crossover_finding
 from pragmaprobe.options import BOUND
@@ -112,13 +115,25 @@ def _measure(run: StimulusRun) -> list[Job]:
 
 
 def _analyse(run: StimulusRun) -> Analysis:
-    stimuli, tables = run.inputs.materials.stimuli, measured_tables(run)
-    items = [stimulus.item for stimulus in stimuli.stimuli]
-    return _analysis(tables, run.inputs.materials.design, items, stimuli.texts, page_notes(run), run.settings.bound)
+    materials, tables = run.inputs.materials, measured_tables(run)
+    columns, notes = row_columns(materials.stimuli), page_notes(run)
+
+    def analyse(own: Tables) -> Analysis:
+        found = _analysis(own, materials.design, materials.ids, materials.stimuli.texts, notes, run.settings.bound)
+        by_row = {name: found.tables[name] for name in ("stimuli", "points")}
+        carried = {name: with_row_columns(rows, columns, rows["row"].to_numpy() - 1) for name, rows in by_row.items()}
+        return replace(found, tables=found.tables | carried)
+
+    return each_region(tables, "distances", analyse)
+
+
+def _prepare(run: StimulusRun) -> None:
+    require_same_base(run)
+    pin_regions(run)
 
 
 def _dry_run(run: StimulusRun) -> Tables:
-    materials, layers = run.inputs.materials, run.inputs.models[0].meta_model.depth + 1
+    materials, layers = run.inputs.materials, len(run.inputs.models[0].subject.layers)
     unit = min(resampled_units(materials.design) or ["group"], key=partial(fewest_in_a_cell, materials.design))
     units = {materials.stimuli.name: fewest_in_a_cell(materials.design, unit)}
     return stimulus_workload(run) | {
@@ -131,7 +146,7 @@ STUDY = Study(
     settings=CrossoverSettings,
     load=_load,
     facts=stimulus_facts,
-    prepare=require_same_base,
+    prepare=_prepare,
     stages=[_measure],
     analyse=_analyse,
     dry_run=_dry_run,

@@ -9,12 +9,17 @@ import pandas as pd
 from pragmaprobe.analysis.power import planned_accuracy
 from pragmaprobe.analysis.probing import SHARED_TRAINING
 from pragmaprobe.analysis.resampling import fewest_in_a_cell
-from pragmaprobe.data.tidy import Tables
+from pragmaprobe.data.regions import CONTEXT, TEXT, Region, find_regions, preceding
+from pragmaprobe.data.row_columns import text_columns
+from pragmaprobe.data.stimuli import StimulusSet
+from pragmaprobe.data.tidy import LAST, Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.options import StimulusSettings
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
-from pragmaprobe.experiments.stimuli.subjects import Format, Subject, lend_templates, notes_of, subject
+from pragmaprobe.experiments.stimuli.subjects import Format, Reading, Subject, lend_templates, notes_of, subject
+from pragmaprobe.models.capture import every_layer
 from pragmaprobe.models.devices import pick_device, pick_dtype
+from pragmaprobe.models.engine.packing_check import require_sublayers
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.random_init import random_init
@@ -23,6 +28,7 @@ from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.models import LocalModel, ModelSpec, meta_model_of
 from pragmaprobe.runs.provenance import DATED
 from pragmaprobe.runs.run import Run
+from pragmaprobe.storage import digest
 
 Formats = Callable[[bool, bool], Sequence[Format]]
 """A study's formats for a model, given whether it has a chat template, and whether all the models have one."""
@@ -73,15 +79,36 @@ class UntrainedModel(ModelSpec):
 class Inputs:
     materials: Materials
     models: list[StimulusModel]
+    rows: StimulusSet
+    """All that the models read: the materials, and then any test set."""
+    regions: list[Region]
 
 
 StimulusRun = Run[Any, Inputs]
 
 
-def load_inputs(run: StimulusRun, default_formats: Formats, sources: Mapping[str, ModelSource] | None = None) -> Inputs:
-    """`sources` take the place of --model, and may hold a Trainer's checkpoints under names of their own."""
+def load_inputs(
+    run: StimulusRun,
+    default_formats: Formats,
+    sources: Mapping[str, ModelSource] | None = None,
+    *,
+    sets: Sequence[Materials] = (),
+    with_preceding: bool = False,
+) -> Inputs:
+    """`sources` take the place of --model, and may hold a Trainer's checkpoints under names of their own.
+
+    `sets` are the materials and a test set, if they are loaded already. `with_preceding` adds the words before each
+    region.
+    """
     settings: StimulusSettings = run.settings
-    materials = load_materials(settings, settings.limit, settings.sample_seed, settings.data_dir)
+    sets = sets or [load_materials(settings, settings.limit, settings.sample_seed, settings.data_dir)]
+    materials, stimuli = sets[0], [each.stimuli for each in sets]
+    rows = StimulusSet(" and ".join(each.name for each in stimuli), (), sum((each.stimuli for each in stimuli), ()))
+    regions = _regions(stimuli, settings.region or [TEXT if settings.pool == "mean" else LAST])
+    if with_preceding:
+        earlier = {each.name: preceding(rows, each) for each in regions if each.name not in (LAST, CONTEXT)}
+        regions = [own for each in regions for own in (each, earlier.get(each.name)) if own]
+    reading = Reading(tuple(region.name for region in regions), settings.site, settings.pool)
     pick_device(settings.device)
     borrowing = run.loading | {"chat_template": settings.chat_template}
     sources = sources or {name: run.source(name) for name in settings.model}
@@ -99,19 +126,40 @@ def load_inputs(run: StimulusRun, default_formats: Formats, sources: Mapping[str
         if settings.final_norm and meta_model.anatomy.final_norm is None:
             raise PragmaprobeError(f"{name} has no final norm that pragmaprobe knows; leave out --final-norm.")
         formats = settings.prompt_format or default_formats(bool(meta_model.chat_template), every)
-        own = subject(name, meta_model, materials.stimuli, formats, settings.system, settings.template_option)
+        every_layer(meta_model, settings.site, final_norm=settings.final_norm)
+        require_sublayers(meta_model, settings.site)
+        own = subject(name, meta_model, rows, formats, settings.system, settings.template_option, reading, regions)
         models.append(
             StimulusModel(name, sources[name], meta_model, run.loading, subject=own, lender=lenders.get(name))
         )
     in_a_chat = any("chat" in model.subject.items for model in models)
     if (settings.system is not None or settings.template_option) and not in_a_chat:
         raise PragmaprobeError("--system and --template-option need the chat format; raw text has no template.")
-    return Inputs(materials, models)
+    return Inputs(materials, models, rows, regions)
+
+
+def _regions(sets: Sequence[StimulusSet], names: Sequence[str]) -> list[Region]:
+    found = zip(*(find_regions(each, names) for each in sets), strict=True)
+    return [Region(own[0].name, [span for region in own for span in region.spans]) for own in found]
+
+
+def pin_regions(run: StimulusRun) -> None:
+    """A run can gain regions, and each must keep its words."""
+    for region in run.inputs.regions:
+        if region.name != LAST:
+            run.folder.pin_entry("regions", region.name, {"words_hash": digest(region.spans)})
+    note_text_columns(run, run.inputs.materials.stimuli)
+
+
+def note_text_columns(run: Run[Any, Any], stimuli: StimulusSet) -> None:
+    """So that they are hidden with the run's texts."""
+    if columns := text_columns(stimuli):
+        run.folder.note(text_columns=list(dict.fromkeys([*run.record.get("text_columns", ()), *columns])))
 
 
 def planned_probe(run: StimulusRun) -> pd.DataFrame:
     """For a dry run: the smallest change in a probe's accuracy that the band over all layers would show."""
-    materials, layers = run.inputs.materials, run.inputs.models[0].meta_model.depth + 1
+    materials, layers = run.inputs.materials, len(run.inputs.models[0].subject.layers)
     groups = {materials.stimuli.name: fewest_in_a_cell(materials.design, "group")}
     return planned_accuracy(groups, layers, SHARED_TRAINING)
 
@@ -135,7 +183,7 @@ def stimulus_workload(run: StimulusRun) -> Tables:
             "model": model.name,
             "prompt_formats": " ".join(model.subject.items),
             "template_from": model.lender or "",
-            "layers": model.meta_model.depth + 1,
+            "layers": len(model.subject.layers),
             "tokens": model.subject.tokens(list(model.subject.items)),
             "least_memory_gb": round((size * model.size + model.subject.bytes_of_states) / 1e9, 2),
         }

@@ -3,18 +3,21 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS, Activations
 from pragmaprobe.analysis.words import bag_of_words
 from pragmaprobe.caching import remembered
-from pragmaprobe.data.tidy import Tables, packed, unpacked
+from pragmaprobe.data.regions import Region
+from pragmaprobe.data.stimuli import StimulusSet
+from pragmaprobe.data.tidy import LAST, Tables, by_region, packed, stacked, unpacked
 from pragmaprobe.experiments.stimuli.inputs import StimulusModel, StimulusRun, UntrainedModel
-from pragmaprobe.experiments.stimuli.subjects import FORMATS, Format, Subject, noise_floor
+from pragmaprobe.experiments.stimuli.subjects import FORMATS, Format, Subject, View, noise_floor
 from pragmaprobe.models.fingerprint import config_hash, rounding
 from pragmaprobe.processes import process_group
 from pragmaprobe.progress import say
@@ -22,11 +25,13 @@ from pragmaprobe.reports.sources import token_notes
 from pragmaprobe.runs.jobs import Context, Job
 from pragmaprobe.runs.models import Cost
 from pragmaprobe.runs.parts import Part
+from pragmaprobe.runs.result import Analysis
 
 Measure = Callable[[Activations, Activations | None], Tables]
 """Measures a model's states, given the base's in the same format and with the same seed, if there is one."""
 ANALYSIS = 3
 """Raised whenever a measure is corrected or added. A part that holds an earlier number is measured again."""
+_WITHOUT_REGIONS = ("data", "stimuli", "answers", "flips", "accuracy", "contrasts", "pair_tests")
 
 
 def model_jobs(run: StimulusRun, measure: Measure, *, paired: bool, with_floor: bool = False) -> list[Job]:
@@ -34,7 +39,7 @@ def model_jobs(run: StimulusRun, measure: Measure, *, paired: bool, with_floor: 
 
     def job(model: StimulusModel, serves: Sequence[Job] = ()) -> Job:
         own = model.subject
-        keys = [_key(own, each, seed) for each in own.items for seed in run.settings.seed]
+        keys = [_key(own, view, seed) for view in product(own.items, own.reading.regions) for seed in run.settings.seed]
         is_base = paired and model is run.inputs.models[0]
         do = partial(_measure_model, run, own, measure, is_base, with_floor and is_base)
         return Job(keys, do, model, Cost(0, own.tokens(list(own.items))), outdated=_is_outdated, serves=serves)
@@ -53,7 +58,8 @@ def baseline_jobs(
         for each in model.subject.items if every_format else [model.subject.headline]:
             alike[model.subject.architecture, model.subject.inputs(each), each].append(model)
     for ((*_, prompt_format), models), seed, name in product(alike.items(), run.settings.seed, (WORDS, UNTRAINED)):
-        keys = [_key(each.subject, prompt_format, seed) | {"baseline": name} for each in models]
+        views = [(prompt_format, region) for region in models[0].subject.reading.regions]
+        keys = [_key(each.subject, view, seed) | {"baseline": name} for each in models for view in views]
         do = partial(_measure_baseline, run, models[0], partial(measure, name), prompt_format, seed)
         untrained = UntrainedModel(name, models[0], seed) if name == UNTRAINED else None
         cost = Cost(0, models[0].subject.tokens([prompt_format]) if untrained else 0)
@@ -66,7 +72,37 @@ def measured_tables(run: StimulusRun) -> Tables:
         prompt_formats=[each for each in FORMATS if any(key["prompt_format"] == each for key in keys)],
         seeds=sorted({key["seed"] for key in keys}),
     )
-    return run.tables() | {"data": run.inputs.materials.counts}
+    return {name: _with_region(table) for name, table in run.tables().items()} | {"data": run.inputs.materials.counts}
+
+
+def _with_region(table: pd.DataFrame) -> pd.DataFrame:
+    """The last token's parts name no region."""
+    if "seed" not in table:
+        return table
+    regions = table.pop("region").fillna(LAST) if "region" in table else LAST
+    table.insert(table.columns.get_loc("seed") + 1, "region", regions)
+    return table
+
+
+def each_region(tables: Tables, main: str, analyse: Callable[[Tables], Analysis]) -> Analysis:
+    """Analyse each region as a study of its own. Only a run that names regions has them in its tables."""
+    found = {
+        region: analyse({name: table.drop(columns="region", errors="ignore") for name, table in own.items()})
+        for region, own in by_region(tables, main).items()
+    }
+    first = next(iter(found.values()))
+    if list(found) == [LAST]:
+        return first
+    shared = {name: table for name, table in first.tables.items() if name in _WITHOUT_REGIONS}
+    pieces = [
+        (name, table.assign(region=region)[["region", *table]])
+        for region, own in found.items()
+        for name, table in own.tables.items()
+        if name not in shared
+    ]
+    finding = " ".join(f"At the region {region!r}: {own.finding}" for region, own in found.items())
+    notes = dict.fromkeys(note for own in found.values() for note in own.facts["notes"])
+    return Analysis(stacked(pieces) | shared, finding, {**first.facts, "notes": list(notes)})
 
 
 def page_notes(run: StimulusRun) -> list[str]:
@@ -97,28 +133,30 @@ def _measure_model(
     run: StimulusRun, subject: Subject, measure: Measure, is_base: bool, with_floor: bool, context: Context
 ) -> None:
     final_norm, wanted = run.settings.final_norm, {key["prompt_format"] for key in context.needed}
-    states: dict[Format, np.ndarray] = {}
+    states: dict[View, np.ndarray] = {}
     floors = {}
     # Formats that share a pass all run, as its batches are what the cache holds.
     for formats in (each for each in subject.passes(subject.items) if wanted.intersection(each)):
         advance = context.step(f"reading {subject.name}", subject.tokens(formats))
         states |= subject.read(context.model, formats, final_norm=final_norm, advance=advance)
-    for each in states if with_floor else ():
-        floor = noise_floor(context.model, subject.items[each], states[each], final_norm=final_norm)
-        floors[each] = {"noise_floor": floor}
+    for view in states if with_floor else ():
+        items, site = subject.items_of(*view), subject.reading.site
+        floors[view] = {
+            "noise_floor": noise_floor(context.model, items, states[view], final_norm=final_norm, site=site)
+        }
     context.unload()
-    bases: dict[tuple[Format, int], Activations] = context.shared("bases", dict, outlives_model=True)
-    for prompt_format, seed in product(states, run.settings.seed):
-        activations = subject.activations(prompt_format, states[prompt_format], run.inputs.materials.design, seed)
-        if (key := _key(subject, prompt_format, seed)) in context.missing:
-            say(f"Measuring {subject.name}: {prompt_format}, seed {seed}.")
-            base = bases.get((prompt_format, seed))
+    bases: dict[tuple[View, int], Activations] = context.shared("bases", dict, outlives_model=True)
+    for view, seed in product(states, run.settings.seed):
+        activations = subject.activations(view[0], states[view], run.inputs.materials.design, seed)
+        if (key := _key(subject, view, seed)) in context.missing:
+            say(f"Measuring {subject.name}: {_named(view)}, seed {seed}.")
+            base = bases.get((view, seed))
             tables = _once(
                 run, [activations.content_hash, base and base.content_hash], partial(measure, activations, base)
             )
-            context.save(key, tables | floors.get(prompt_format, {}), analysis=ANALYSIS)
+            context.save(key, tables | floors.get(view, {}), analysis=ANALYSIS)
         if is_base:
-            bases[prompt_format, seed] = activations
+            bases[view, seed] = activations
 
 
 def _measure_baseline(
@@ -129,24 +167,45 @@ def _measure_baseline(
     seed: int,
     context: Context,
 ) -> None:
-    name, subject, materials = context.missing[0]["baseline"], model.subject, run.inputs.materials
+    name, subject, design = context.missing[0]["baseline"], model.subject, run.inputs.materials.design
 
-    def measured() -> Tables:
-        if name == WORDS:
-            texts = [stimulus.prompt(bare=prompt_format == "bare") for stimulus in materials.stimuli.stimuli]
-            return measure(Activations(bag_of_words(texts), (0,), materials.design, seed, scale=False))
-        states = subject.read(
-            context.model, [prompt_format], final_norm=run.settings.final_norm, advance=context.advance
-        )
+    @cache
+    def states() -> dict[View, np.ndarray]:
+        final_norm = run.settings.final_norm
+        read = subject.read(context.model, [prompt_format], final_norm=final_norm, advance=context.advance)
         context.unload()
-        return measure(subject.activations(prompt_format, states[prompt_format], materials.design, seed))
+        return read
 
-    say(f"Measuring the {name} baseline of {subject.name}: {prompt_format}, seed {seed}.")
+    def measured(region: Region) -> Tables:
+        if name == UNTRAINED:
+            return measure(subject.activations(prompt_format, states()[prompt_format, region.name], design, seed))
+        counts = bag_of_words(_words_seen(run.inputs.rows, region, subject, is_bare=prompt_format == "bare"))
+        with_test = counts if len(counts) > len(design) else None
+        return measure(Activations(counts[: len(design)], (0,), design, seed, scale=False, with_test=with_test))
+
     device, dtype = model.precision
     untrained = [config_hash(subject.meta_model), rounding(device), dtype, subject.inputs(prompt_format)]
-    tables = _once(run, [name, prompt_format, seed, untrained], measured)
-    for key in context.missing:
-        context.save(key, tables, analysis=ANALYSIS)
+    for region in run.inputs.regions:
+        if keys := [key for key in context.missing if key.get("region", LAST) == region.name]:
+            say(
+                f"Measuring the {name} baseline of {subject.name}: {_named((prompt_format, region.name))}, seed {seed}."
+            )
+            tables = _once(run, [name, prompt_format, seed, untrained, vars(region)], partial(measured, region))
+            for key in keys:
+                context.save(key, tables, analysis=ANALYSIS)
+
+
+def _words_seen(stimuli: StimulusSet, region: Region, subject: Subject, *, is_bare: bool) -> list[str]:
+    """A causal model has read a row only up to the region's end, and so its rival gets no more."""
+    anatomy, texts = subject.meta_model.anatomy, [each.prompt(bare=is_bare) for each in stimuli.stimuli]
+    if region.name == LAST or anatomy.masked or anatomy.encoder_decoder:
+        return texts
+    spans = (region.bare(stimuli) if is_bare else region).spans
+    return [text[:stop] for text, (_, stop) in zip(texts, spans, strict=True)]
+
+
+def _named(view: View) -> str:
+    return view[0] if view[1] == LAST else ", ".join(view)
 
 
 def _once(run: StimulusRun, key: object, measure: Callable[[], Tables]) -> Tables:
@@ -162,5 +221,7 @@ def _is_outdated(part: Part) -> bool:
     return part.get("analysis", 1) < ANALYSIS
 
 
-def _key(subject: Subject, prompt_format: Format, seed: int) -> dict[str, Any]:
-    return {"model": subject.name, "prompt_format": prompt_format, "seed": seed}
+def _key(subject: Subject, view: View, seed: int) -> dict[str, Any]:
+    prompt_format, region = view
+    key = {"model": subject.name, "prompt_format": prompt_format, "seed": seed}
+    return key if region == LAST else key | {"region": region}

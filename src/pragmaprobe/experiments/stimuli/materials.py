@@ -1,21 +1,25 @@
 """Load a study's stimuli, and say what their design cannot support."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from pragmaprobe.analysis.design import MOST_ROWS, Design, crossed, nested
+from pragmaprobe.analysis.design import MOST_ROWS, Design, crossed, nested, require_few_rows, without_factors
 from pragmaprobe.analysis.resampling import FEWEST, fewest_in_a_cell, has_enough, resampled_units
 from pragmaprobe.analysis.tables.predictions import with_predictions
 from pragmaprobe.analysis.words import MOST_WORDS, most_words
 from pragmaprobe.data.questions import plain
-from pragmaprobe.data.stimuli import StimulusSet
-from pragmaprobe.data.stimulus_catalogue import PUBLISHED_PER_CELL, is_published, load_stimuli
+from pragmaprobe.data.ratings import mean_ratings
+from pragmaprobe.data.row_columns import row_columns, with_row_columns
+from pragmaprobe.data.stimuli import FACTORS, StimulusSet
+from pragmaprobe.data.stimulus_catalogue import PUBLISHED_PER_CELL, is_capped, load_stimuli
 from pragmaprobe.data.tidy import Tables
-from pragmaprobe.experiments.options import StimulusOptions
+from pragmaprobe.experiments.options import RatingOptions, RegionOptions, StimulusOptions
 from pragmaprobe.sentences import listed
 
 
@@ -26,8 +30,20 @@ class Materials:
     counts: pd.DataFrame
     notes: list[str]
 
+    @property
+    def ids(self) -> list[str]:
+        return [each.item for each in self.stimuli.stimuli]
+
+    @property
+    def ratings(self) -> dict[str, np.ndarray]:
+        return {name: mean_ratings(self.stimuli, name) for name in self.stimuli.ratings}
+
     def with_predictions(self, tables: Tables) -> Tables:
-        return with_predictions(tables, self.design, [each.item for each in self.stimuli.stimuli], self.stimuli.groups)
+        tables = with_predictions(tables, self.design, self.ids, self.stimuli.groups)
+        if (table := tables.get("predictions")) is None:
+            return tables
+        rows = pd.Index(self.ids).get_indexer(table["id"])
+        return tables | {"predictions": with_row_columns(table, row_columns(self.stimuli), rows)}
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -39,13 +55,33 @@ class Materials:
         }
 
 
-def load_materials(options: StimulusOptions, limit: int | None, sample_seed: int, data_dir: Path | None) -> Materials:
-    whole = load_stimuli(options.stimuli, factors=options.factor, data_dir=data_dir)
-    per_cell = options.per_cell or (PUBLISHED_PER_CELL if is_published(options.stimuli) else None)
+def load_whole(options: StimulusOptions, data_dir: Path | None, factors: Sequence[str] = ()) -> StimulusSet:
+    """`factors` take the place of --factor."""
+    regions, separator = (
+        (options.region, options.context_separator) if isinstance(options, RegionOptions) else ([], None)
+    )
+    return load_stimuli(
+        options.stimuli,
+        factors=factors or options.factor,
+        regions=regions,
+        ratings=options.rating if isinstance(options, RatingOptions) else (),
+        context_separator=separator and separator.replace(r"\n", "\n").replace(r"\t", "\t"),
+        data_dir=data_dir,
+    )
+
+
+def load_materials(
+    options: StimulusOptions, limit: int | None, sample_seed: int, data_dir: Path | None, *, needs_factors: bool = True
+) -> Materials:
+    """A study that takes ratings can do without factors where there are ratings."""
+    whole = load_whole(options, data_dir)
+    if needs_factors and not whole.factors and not (whole.ratings and isinstance(options, RatingOptions)):
+        whole = load_whole(options, data_dir, FACTORS)
+    per_cell = options.per_cell or (PUBLISHED_PER_CELL if is_capped(options.stimuli) else None)
     # A misspelt level is to be named as such, and not as a cell that a sample has no room for.
-    everything = crossed(whole.labels, whole.factors, whole.name, most_rows=None if limit or per_cell else MOST_ROWS)
-    stimuli = whole.sample(limit, per_cell, sample_seed)
-    design = crossed(stimuli.labels, stimuli.factors, stimuli.name)
+    everything = design_of(whole, None if limit or per_cell else MOST_ROWS)
+    stimuli = whole.sample(limit, per_cell, sample_seed) if limit or per_cell else whole
+    design = everything if stimuli is whole else design_of(stimuli)
     counts = pd.DataFrame(
         {
             "dataset": whole.name,
@@ -57,6 +93,13 @@ def load_materials(options: StimulusOptions, limit: int | None, sample_seed: int
         }
     )
     return Materials(stimuli, design, counts, [*repeat_notes(stimuli), *design_notes(design)])
+
+
+def design_of(stimuli: StimulusSet, most_rows: int | None = MOST_ROWS) -> Design:
+    if stimuli.factors:
+        return crossed(stimuli.labels, stimuli.factors, stimuli.name, most_rows)
+    require_few_rows(len(stimuli), stimuli.name, most_rows)
+    return without_factors(dict(stimuli.labels.items()))
 
 
 def design_notes(design: Design) -> list[str]:

@@ -13,7 +13,7 @@ from pragmaprobe.analysis.shift import relative_shift
 from pragmaprobe.analysis.tables.activations import ANALYSIS_SEED, Activations
 from pragmaprobe.analysis.tables.changes import all_changes, predictions
 from pragmaprobe.data.questions import QuestionSet
-from pragmaprobe.data.tidy import Tables, without
+from pragmaprobe.data.tidy import LAST, Tables, without
 from pragmaprobe.evaluation.arm_tables import has_control
 from pragmaprobe.evaluation.free_answers import FREE_ANSWERS, answer_table
 from pragmaprobe.experiments.options import SweepSettings
@@ -235,7 +235,7 @@ class Sweep:
         states = subject.read(
             without_autocast(model), [own], final_norm=False, cache=model is context.model, advance=advance
         )
-        return subject.activations(own, states[own], self.data.materials.design, ANALYSIS_SEED)
+        return subject.activations(own, states[own, LAST], self.data.materials.design, ANALYSIS_SEED)
 
     def _weights(self, key: Key) -> Path:
         return self.run.folder.path / "weights" / _folder_name(key)

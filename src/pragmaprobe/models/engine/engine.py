@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from pragmaprobe.models.engine.forward import NO_LAYERS, CaptureSpec, Start, fin
 from pragmaprobe.models.engine.head import float32_head
 from pragmaprobe.models.engine.layouts import Item, Layout, PrefixCache, padded_layout
 from pragmaprobe.models.engine.oom_retry import OomRetry
+from pragmaprobe.models.engine.packing_check import require_site
 from pragmaprobe.models.engine.tracing import trace
 from pragmaprobe.models.model import Model
 from pragmaprobe.processes import process_group, shared_out
@@ -31,6 +32,8 @@ class Readout:
     logprobs: Float[np.ndarray, "item"]
     states: Float[np.ndarray, "reader layer width"]
     """A row for each item that reads, in float32. Large results are mapped from disk."""
+    tokens: Float[np.ndarray, "token 3"] = field(default_factory=lambda: np.empty((0, 3), np.float32))
+    """As in `Output`, for all the answers in turn."""
 
 
 def run(
@@ -45,10 +48,13 @@ def run(
     if edits := in_force(model):
         items = [replace(item, edits=edits + item.edits) for item in items]
     job = plan(model, items, budget=budget)
+    require_site(model, capture_spec.site)
     store = cache_for(model) if cache else None
     row_of_item = np.cumsum([bool(item.read) for item in items]) - 1
     logprobs, oom_retry = np.zeros(len(items)), OomRetry()
     states = np.empty((0, 0, 0), dtype=np.float32)
+    ends = np.cumsum([0, *(len(item.answer) for item in items)])
+    tokens = np.empty((0 if capture_spec.word_starts is None else ends[-1], 3), dtype=np.float32)
     if process_group().size > 1 and len(set(process_group().gather(digest([job, capture_spec, items])))) > 1:
         raise PragmaprobeError("The processes have different inputs; give all the same, and each gets every result.")
 
@@ -76,13 +82,15 @@ def run(
     with model.reading():
         for done, (indices, arrays) in enumerate(zip(job.batches, shared_out(compute, job.batches), strict=True), 1):
             logprobs[indices] = arrays["logprobs"]
+            if len(tokens):
+                tokens[np.concatenate([np.arange(ends[at], ends[at + 1]) for at in indices])] = arrays["tokens"]
             if arrays["states"].size:
                 if not states.size:
                     states = allocate((int(row_of_item[-1]) + 1, *arrays["states"].shape[1:]))
                 states[[row_of_item[index] for index in indices if items[index].read]] = arrays["states"]
                 release(states)
             advance(done / len(job.batches))
-    return Readout(logprobs, states)
+    return Readout(logprobs, states, tokens)
 
 
 def logprobs_with_gradient(

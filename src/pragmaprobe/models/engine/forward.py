@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from transformers import DynamicCache
 
 from pragmaprobe.caching import Arrays
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.anatomy import by_token
+from pragmaprobe.models.anatomy import Site, by_token
 from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.models.engine.head import float32_head
 from pragmaprobe.models.engine.hooks import Places, editing, require_one_stream, starting, watching
@@ -27,9 +27,14 @@ class CaptureSpec:
 
     layers: tuple[int, ...] = ()
     final_norm: bool = False
+    site: Site = "residual"
+    word_starts: bytes | None = None
+    """A bit for each token of the vocabulary that begins with a space. With it, each answer token is scored apart."""
 
 
 NO_LAYERS = CaptureSpec()
+_ROWS_AT_ONCE = 32
+"""Of predictions over the whole vocabulary, so that they stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Output:
     """Each answer's summed log-probability; 0 for an item that has none."""
     states: Float[torch.Tensor, "reader layer width"]
     """A row for each item that reads."""
+    tokens: Float[torch.Tensor, "token 3"] = field(default_factory=lambda: torch.empty(0, 3))
+    """For each answer token, in nats: its log-probability, the entropy there, and the log-probability of a space."""
 
 
 @dataclass(frozen=True)
@@ -81,23 +88,27 @@ def forward(
         if not scoring and layer == max(layers):
             raise _AllRead
 
-    logprobs = torch.zeros(len(items), device=model.device)
-    reading = watching(model, layers, read, final_norm=capture_spec.final_norm)
+    logprobs, tokens = torch.zeros(len(items), device=model.device), torch.empty(0, 3)
+    reading = watching(model, layers, read, final_norm=capture_spec.final_norm, site=capture_spec.site)
     with edited(model, items, layout, start), reading, suppress(_AllRead):
         predicted, rows = _predicted(model, layout, model.network if network is None else network)
         answers = torch.tensor([token for item in items for token in item.answer], device=predicted.device)
         logprobs = answer_sums(items, predicted[rows, answers]).to(model.device)
+        if capture_spec.word_starts is not None:
+            spread = _entropy_and_space(predicted, capture_spec.word_starts)
+            tokens = torch.column_stack([predicted[rows, answers], spread[rows]])
     if missed := set(layers) - set(states):
         raise PragmaprobeError(f"A pass of {model.name} never reached layer {min(missed)}; read other layers.")
     if len({each.shape for each in states.values()}) > 1:
         raise PragmaprobeError(
             f"The layers of {model.name} to be read differ in width; read fewer at once, or leave final_norm off."
         )
-    return Output(logprobs, torch.stack([states[layer] for layer in layers], 1) if layers else torch.empty(0, 0, 0))
+    stacked = torch.stack([states[layer] for layer in layers], 1) if layers else torch.empty(0, 0, 0)
+    return Output(logprobs, stacked, tokens)
 
 
 def finite(model: Model, output: Output) -> Arrays:
-    arrays = {"logprobs": output.logprobs.cpu().numpy(), "states": output.states.cpu().numpy()}
+    arrays = {name: values.cpu().numpy() for name, values in vars(output).items()}
     if not all(np.isfinite(values).all() for values in arrays.values()):
         raise PragmaprobeError(f"{model.name} gave values that are not finite in {model.dtype}.")
     return arrays
@@ -173,6 +184,18 @@ def run_trunk(model: Model, prefix: Ids) -> PrefixCache:
     with model.precision():
         model.network(**inputs)
     return PrefixCache(len(prefix), [(layer.keys, layer.values) for layer in cache.layers])
+
+
+def _entropy_and_space(
+    predicted: Float[torch.Tensor, "place vocabulary"], word_starts: bytes
+) -> Float[torch.Tensor, "place 2"]:
+    bits = np.unpackbits(np.frombuffer(word_starts, np.uint8), count=predicted.shape[1])
+    begins_a_word, found = torch.as_tensor(bits, device=predicted.device).float(), []
+    for logprobs in predicted.split(_ROWS_AT_ONCE):
+        chances = logprobs.exp()
+        space = (chances * begins_a_word).sum(-1).clamp(min=torch.finfo(chances.dtype).tiny)
+        found.append(torch.column_stack([-(chances * logprobs).nansum(-1), space.log()]))
+    return torch.cat(found)
 
 
 def _encoded(model: Model, inputs: dict[str, Any], rows: torch.Tensor) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from jaxtyping import Int
 from torch.utils.hooks import RemovableHandle
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.anatomy import TESTED_FAMILIES
+from pragmaprobe.models.anatomy import TESTED_FAMILIES, Site, sublayer
 from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.models.model import Model
 
@@ -26,11 +26,13 @@ Locator = Callable[[int], Places]
 
 
 @contextmanager
-def watching(model: Model, layers: Sequence[int], visit: Visitor, *, final_norm: bool = False) -> Iterator[None]:
+def watching(
+    model: Model, layers: Sequence[int], visit: Visitor, *, final_norm: bool = False, site: Site = "residual"
+) -> Iterator[None]:
     """Show `visit` each of these layers during a forward pass. Hooks run in the order in which they were set.
 
     Layer 0 is the first block's input, and layer i the output of block i. With `final_norm`, the last layer is the
-    final norm's output instead.
+    final norm's output instead. At another `site`, layer i is what block i's attention or MLP adds.
     """
 
     def after(layer: int, module: torch.nn.Module, args: tuple[Any, ...], output: Any) -> None:
@@ -45,7 +47,10 @@ def watching(model: Model, layers: Sequence[int], visit: Visitor, *, final_norm:
     with ExitStack() as hooks:
         blocks = model.blocks
         for layer in set(layers):
-            if final_norm and layer == len(blocks):
+            if site != "residual":
+                part = blocks[layer - 1].get_submodule(str(sublayer(blocks[layer - 1], site)))
+                hooks.enter_context(part.register_forward_hook(partial(after, layer)))
+            elif final_norm and layer == len(blocks):
                 hooks.enter_context(_on_input(blocks[0], lambda _: begun.append(True)))
                 hooks.enter_context(_final_norm(model).register_forward_hook(after_norm))
             elif layer == 0 or layer in model.anatomy.read_late:

@@ -32,6 +32,8 @@ class Item:
     image_input: ImageInput | None = None
     appended: int = 0
     """How many of the prompt's last tokens a reply would not follow: an empty thought, or a tokenizer's EOS."""
+    mask_at: int | None = None
+    """For a masked model: the place in the prompt whose hidden token is the answer."""
 
     @property
     def ids(self) -> Ids:
@@ -63,6 +65,10 @@ class Item:
                 mark = hash((route[place], together, index, offset * edit.differs_by_token)) % 2**_MARK_BITS
                 route[place] = mark << _TOKEN_BITS | route[place] & _TOKEN
         return tuple(route)
+
+    @property
+    def first_predictor(self) -> int:
+        return len(self.prompt) - 1 if self.mask_at is None else self.mask_at
 
     @property
     def first_needed(self) -> int:
@@ -160,7 +166,7 @@ def _decoder_layout(inputs: dict[str, Any], items: Sequence[Item], paths: list[n
         inputs,
         paths,
         [path[item.read.start : item.read.stop] for item, path in zip(items, paths, strict=True)],
-        [path[len(item.prompt) - 1 :][: len(item.answer)] for item, path in zip(items, paths, strict=True)],
+        [path[item.first_predictor :][: len(item.answer)] for item, path in zip(items, paths, strict=True)],
         inputs["input_ids"].shape[1],
     )
 

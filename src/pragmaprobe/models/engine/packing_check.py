@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pragmaprobe.errors import PragmaprobeError, first_line
-from pragmaprobe.models.anatomy import TESTED_FAMILIES, Anatomy
+from pragmaprobe.models.anatomy import TESTED_FAMILIES, Anatomy, Site, sublayer
 from pragmaprobe.models.engine.forward import CaptureSpec, Output, forward, run_trunk
 from pragmaprobe.models.engine.hooks import watching
 from pragmaprobe.models.engine.layouts import Item, padded_layout, tree_layout
@@ -54,7 +54,9 @@ def _compare(model: Model, budget: int) -> Verdict:
     if not torch.isfinite(padded.states).all():
         raise PragmaprobeError(f"{model.name} gives values that are not finite; check its weights, or use float32.")
     if not _close(model, padded.states[0], padded.states[1]):
-        raise PragmaprobeError(f"{model.name} looks ahead, like a masked language model; use a causal model.")
+        raise PragmaprobeError(
+            f"{model.name} looks ahead, like a masked language model, and cannot continue a text; use a causal model."
+        )
     if anatomy.tree_obstacle:
         return Verdict(anatomy.tree_obstacle)
 
@@ -69,6 +71,29 @@ def _compare(model: Model, budget: int) -> Verdict:
 
     reason = obstacle(with_trunk=False)
     return Verdict(reason, prefix_cache=reason is None and obstacle(with_trunk=True) is None)
+
+
+def require_sublayers(model: Model, site: Site) -> None:
+    """Needs no weights."""
+    if site != "residual" and (model.tracer or not all(sublayer(block, site) for block in model.blocks)):
+        cause = "runs through nnsight" if model.tracer else "has blocks whose parts pragmaprobe does not know"
+        raise PragmaprobeError(f"{model.name} {cause}, so only the site 'residual' can be read.")
+
+
+def require_site(model: Model, site: Site) -> None:
+    """In an untested family, a module's name is no proof: each block must add just these two outputs to its input."""
+    require_sublayers(model, site)
+    if site == "residual" or model.anatomy.family in TESTED_FAMILIES or model.anatomy.masked:
+        return
+    items, layers = _trial_items(model, 1)[:1], tuple(range(model.depth + 1))
+    specs = CaptureSpec(layers), CaptureSpec(layers[1:], site="attention"), CaptureSpec(layers[1:], site="mlp")
+    with model.reading():
+        stream, attention, mlp = (forward(model, items, padded_layout(model, items), spec).states for spec in specs)
+    if attention.shape != stream[:, 1:].shape or not _close(model, stream[:, :-1] + attention + mlp, stream[:, 1:]):
+        raise PragmaprobeError(
+            f"The blocks of {model.name} do more than add their attention's and their MLP's output, so only the site "
+            "'residual' can be read."
+        )
 
 
 def _trial_items(model: Model, branches: int) -> list[Item]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import openai
 
+from pragmaprobe.data.dialogues import Dialogue, with_system
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.generation import server_defaults
 from pragmaprobe.models.generation.completions import FILTERED, TOO_LONG, Complaint, read_response, refused
@@ -75,7 +76,7 @@ class Endpoint:
 
         A refused prompt gets an empty reply, with the reason in `applied["refused"]`.
         """
-        keys = {text: [self.name, self.describe(), self.system, *sampling.key(text)] for text in texts}
+        keys = {text: [self.name, self.describe(), self.system, *sampling.key(_sent(text))] for text in texts}
         stored = {text: store.get(key) for text, key in keys.items()}
         found = {text: self._marked(reply) for text, reply in stored.items() if reply and not _may_be_failure(reply)}
         self._require_room(found.values(), sampling)
@@ -142,8 +143,7 @@ class Endpoint:
 
     def _send(self, client: openai.OpenAI, text: str, fields: Mapping[str, Any]) -> Reply | Complaint:
         """The client retries a 429, a 5xx and a dropped connection. A failure that comes as a 200 is retried here."""
-        turns = {"system": self.system, "user": text}
-        messages: Any = [{"role": role, "content": content} for role, content in turns.items() if content is not None]
+        messages: Any = [{"role": role, "content": content} for role, content in with_system(text, self.system)]
         create, retries = client.chat.completions.with_raw_response.create, 0
         while True:
             try:
@@ -248,3 +248,7 @@ def _applied(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Under the names of a local model's settings."""
     named = {"max_new_tokens" if name in _LIMITS else name: value for name, value in fields.items()}
     return named | {"seed": "sent"} if "seed" in named else named
+
+
+def _sent(text: str) -> object:
+    return text.turns if isinstance(text, Dialogue) else text
