@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from pragmaprobe.models.question_prompts import question_branches
 from pragmaprobe.models.scoring import as_items
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXAMPLE = files("pragmaprobe.data") / "bundled/irony/irony.csv"
 Steps = Iterator[tuple[str, Callable[[], object]]]
 
 
@@ -94,6 +96,21 @@ def stream(count: int) -> Steps:
         yield from analyses(f"{count:,} x 7 x 256, from disk", pp.load_states(path), pp.load_states(path), table)
 
 
+def surprisal(count: int) -> Steps:
+    """The whole study, from a file like the example to its page. The network is small, and its vocabulary is not."""
+    tokenizer = pp.load_model(MODEL, device="meta").tokenizer
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    network = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(tokenizer), **sizes))
+    model, example = pp.load_model(network.eval(), tokenizer=tokenizer), pd.read_csv(str(EXAMPLE))
+    rows = example.iloc[np.arange(count) % len(example)].assign(Item=np.arange(count) // 4)
+    rows["Context"], rows["Rating"] = rows["Item"].astype(str) + ". " + rows["Context"], np.arange(count) % 7
+    with tempfile.TemporaryDirectory() as folder:
+        rows.to_csv(path := Path(folder) / "items.csv", index=False)
+        options = {"factor": ["Irony", "Format"], "region": ["Critical word", "Spillover"], "rating": "Rating"}
+        study = partial(pp.surprisal_study, model, stimuli=path, **options, out=Path(folder) / "run")
+        yield f"The study surprisal, {count:,} rows", study
+
+
 CASES = {
     "capture": [partial(capture, 400), partial(capture, 4000)],
     "analyses": [
@@ -104,6 +121,7 @@ CASES = {
     "packing": [partial(packing, 3341), partial(packing, 33410)],
     "prompts": [partial(prompts, 1), partial(prompts, 10)],
     "stream": [partial(stream, 100_000)],
+    "surprisal": [partial(surprisal, 100_000)],
 }
 
 

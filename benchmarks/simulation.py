@@ -15,7 +15,7 @@ from functools import partial
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.simulations import answers, checkpoints, states
+from benchmarks.simulations import answers, checkpoints, people, states
 
 LEAST_COVERAGE, MOST_FALSE = 92, 7
 SECOND_LOOK = 5
@@ -28,6 +28,8 @@ STUDIES = {
     states.probe_run: (states.DESIGNS, 1),
     states.crossover_run: (states.DESIGNS, 1),
     checkpoints.path_run: (checkpoints.DESIGNS, 1),
+    people.rating_run: (people.DESIGNS, 5),
+    people.rated_layers_run: (people.DESIGNS, 1),
 }
 """Each study's designs, and its multiple of --runs: the quick ones get more."""
 

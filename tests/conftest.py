@@ -71,6 +71,7 @@ def drawn(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def published():
-    if not all((PUBLISHED / name).is_dir() for name in ("social_iqa", "pragmega", "ludwig", "pub", "swda", "direct")):
+    names = ("social_iqa", "pragmega", "ludwig", "pub", "swda", "direct", "scalar", "imppres", "multiprageval")
+    if not all((PUBLISHED / name).is_dir() for name in names):
         pytest.skip("needs the published sets: name their folder in PRAGMAPROBE_DATA")
     return PUBLISHED

@@ -144,3 +144,13 @@ def save_entailer(folder):
     words.pad_token = "<|end|>"
     words.save_pretrained(folder)
     return str(folder)
+
+
+def masked(family="bert"):
+    config = transformers.AutoConfig.for_model(
+        family, **_LLAMA, vocab_size=VOCABULARY, pad_token_id=3, initializer_range=0.2, max_position_embeddings=260
+    )
+    torch.manual_seed(0)
+    words = tokenizer(template=None, wrap="<s> $A </s>")
+    words.mask_token = "<|start|>"
+    return pp.load_model(transformers.AutoModelForMaskedLM.from_config(config).eval().to(DEVICE), tokenizer=words)

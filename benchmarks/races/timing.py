@@ -66,7 +66,7 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
 
 def tuned_peer(
     name: str,
-    target: float,
+    target: float | None,
     run: Callable[[Sequence[T], int], Any],
     inputs: Sequence[T],
     sizes: Sequence[int],

@@ -8,6 +8,12 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
+def where_it_holds(claim: str, layers: Iterable[int]) -> str:
+    """For "above chance": "above chance at layers 3-5", or "not above chance at any layer"."""
+    found = list(layers)
+    return f"{claim} {at_layers(found)}" if found else f"not {claim} at any layer"
+
+
 def at_layers(layers: Iterable[int]) -> str:
     """For 3, 4, 5 and 9: "at layers 3-5 and 9"."""
     ordered = sorted(set(map(int, layers)))

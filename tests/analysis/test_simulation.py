@@ -6,7 +6,7 @@ from scipy.stats import binom
 from threadpoolctl import threadpool_limits
 
 from benchmarks.simulation import percentages, wrong
-from benchmarks.simulations import answers, checkpoints, states
+from benchmarks.simulations import answers, checkpoints, people, states
 
 SAMPLES = [
     *((answers.question_run, design, 60) for design in answers.DESIGNS),
@@ -22,6 +22,8 @@ SAMPLES = [
     (states.crossover_run, "unequal groups", 12),
     (states.crossover_run, "heavy tails", 15),
     (checkpoints.path_run, "seeds differ in one way", 10),
+    (people.rating_run, "equal groups", 40),
+    (people.rated_layers_run, "few groups", 20),
 ]
 
 

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 import tarfile
 import threading
 import zipfile
@@ -13,7 +14,9 @@ import pytest
 
 import pragmaprobe as pp
 from pragmaprobe.data.catalogue import load_human_accuracy, load_listings
-from pragmaprobe.data.datasets import direct, ludwig, pragmega, pub, social_iqa, switchboard
+from pragmaprobe.data.datasets import direct, imppres, ludwig, multiprageval, pragmega, pub, scalar, social_iqa, switchboard
+from pragmaprobe.data.ratings import mean_ratings
+from pragmaprobe.data.regions import find_regions
 
 ROW = {"context": "Ana waved.", "question": "Why?", "answerA": "to greet", "answerB": "to nap", "answerC": "to eat"}
 
@@ -26,9 +29,9 @@ def publisher(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=root))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setattr(social_iqa, "ARCHIVE", f"http://127.0.0.1:{server.server_port}/set.tgz")
-    for module in (pragmega, ludwig, pub):
+    for module in (pragmega, ludwig, pub, scalar, imppres):
         monkeypatch.setattr(module, "REPOSITORY", f"http://127.0.0.1:{server.server_port}")
-    for module in (direct, switchboard):
+    for module in (direct, switchboard, multiprageval):
         url = f"http://127.0.0.1:{server.server_port}/{module.FILE.path}"
         monkeypatch.setattr(module, "FILE", replace(module.FILE, url=url))
     yield root
@@ -264,3 +267,39 @@ def test_the_hubs_labels_are_read_from_the_folder_in_the_environment(tmp_path, m
 def test_an_unknown_set_split_or_folder_is_named(name, options, message):
     with pytest.raises(pp.PragmaprobeError, match=message):
         pp.load_questions(name, **options)
+
+
+def test_the_scalar_sets_download_with_their_strong_words_and_peoples_rates(published, publisher):
+    shutil.copytree(published / "scalar", publisher, dirs_exist_ok=True)
+    sets = {name: pp.load_stimuli(f"scalar:{name}") for name in ("g18", "pvt21", "vt16", "some")}
+    # The folder's copy of this one is anonymised, and so is not the published file.
+    with pytest.raises(pp.PragmaprobeError, match="differs from the published file"):
+        pp.load_stimuli("scalar:rx22")
+    sets["rx22"] = pp.load_stimuli("scalar:rx22", data_dir=published)
+    sizes = {name: (len(own), len(set(own.groups))) for name, own in sets.items()}
+    assert sizes == {"g18": (70, 70), "pvt21": (50, 50), "vt16": (126, 42), "some": (1362, 1300), "rx22": (57, 57)}
+    rates = pd.read_csv(published / "scalar/cross-scale/human_data/rx22.csv", index_col="Item")
+    rates = rates.loc[[int(each.item) for each in sets["rx22"].stimuli]]
+    assert 100 * mean_ratings(sets["rx22"], "inference") == pytest.approx(rates["SI percent (Exp 1)"].to_numpy())
+    [strong] = find_regions(sets["rx22"], ["marked"])
+    assert [text[a:b] for text, (a, b) in zip(sets["rx22"].texts, strong.spans, strict=True)] == list(rates["Stronger"])
+
+
+def test_imppres_downloads_in_paradigms_with_its_pragmatic_labels(published, publisher):
+    shutil.copytree(published / "imppres", publisher / "dataset")
+    implied, presupposed = (pp.load_questions(f"imppres:{split}") for split in ("implicature", "presupposition"))
+    assert (len(implied), len(presupposed)) == (8400, 17100)
+    assert set(Counter(implied.clusters.values()).values()) <= {12, 24}
+    assert all(size % 19 == 0 for size in Counter(presupposed.clusters.values()).values())
+    first = implied.questions[0]
+    assert (first.options[first.gold], first.option_types[:2]) == ("True", ("pragmatic", "logical"))
+    assert sum(each.phenomenon.endswith("control") for each in implied.questions) == 4200
+
+
+def test_multiprageval_downloads_with_an_items_languages_in_one_group(published, publisher):
+    shutil.copytree(published / "multiprageval", publisher / "multiprageval")
+    whole, korean = pp.load_questions("multiprageval"), pp.load_questions("multiprageval:korean")
+    assert (len(whole), whole.groups, len(korean)) == (1200, 300, 300)
+    cells = pd.read_csv(published / "multiprageval/test_suite.csv")
+    for question, cell, answer in zip(korean.questions, cells["korean"], cells["answer"], strict=True):
+        assert cell.startswith(question.text) and f"({answer}) {question.options[question.gold]}" in cell

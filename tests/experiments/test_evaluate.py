@@ -276,3 +276,23 @@ def test_a_label_stands_for_one_served_model_also_in_the_settings_file(tmp_path)
             pp.evaluate("A=other", base_url=server.url, limit=2, out=tmp_path / "run")
         pp.evaluate(config=tmp_path / "run/settings.toml", out=tmp_path / "again")
     assert {request["model"] for request in server.requests} == {"wise"}
+
+
+def test_pragmegas_items_and_errors_are_set_beside_peoples(published, tmp_path):
+    models = {name: tiny.model(max_position_embeddings=2048, initializer_range=size) for name, size in (("A", 0.2), ("B", 0.3))}
+    options = {"test": "pragmega:non_literal", "limit": 10, "orders": 2, "method": ["symbol", "sum"], "data_dir": published}
+    result = pp.evaluate(models, **options, out=tmp_path)
+    items = result.tables["human_items"].query("model == 'A' and method == 'symbol'")
+    item = items.query("phenomenon == 'Irony'").iloc[0]
+    people = pd.read_csv(published / "pragmega/human_data/fj/Human_Irony.csv")
+    assert item["people"] == pytest.approx(people[people["itemNum"] == int(item["item"][6:])]["Correct"].mean())
+    own = "model == 'A' and method == 'symbol' and item == @item['item']"
+    golds = result.tables["answers"].query(own).set_index("order")["gold"]
+    chances = result.tables["options"].query(own).set_index(["order", "number"])["probability"]
+    assert item["probability"] == pytest.approx(chances[list(golds.items())].mean()) and len(golds) == 2
+    first = result.tables["correlations"].iloc[0]
+    assert first["pearson"] == pytest.approx(items["probability"].corr(items["people"])) and 0.9 < first["ceiling"] < 1
+    wrong = result.tables["human_errors"].groupby("phenomenon")["share"].sum()
+    assert wrong.to_dict() == pytest.approx((1 - items.groupby("phenomenon")["people"].mean()).to_dict())
+    assert len(result.tables["correlation_contrasts"]) == 2
+    assert_presentable(result)

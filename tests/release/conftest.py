@@ -13,7 +13,7 @@ from tests import planted, tiny, tiny_vision
 from tests.server import prompt_of, serving
 
 HOSTILE = ["</script><script>window.broken = 1</script>", "$x_1$ & 50%", "=1+1", "NA", "<|end|>", "\\input{x} ~^#"]
-FUNCTIONS = {"lnrs": "lnrs_study", "refgame": "refgame_study"}
+FUNCTIONS = {"lnrs": "lnrs_study", "refgame": "refgame_study", "surprisal": "surprisal_study"}
 
 
 def _questions(groups):
@@ -33,6 +33,7 @@ def write_texts(folder):
     sentences["text"] += [" " + HOSTILE[row % 6] for row in range(len(sentences))]
     sentences["form"] = sentences["form"].map({"declarative": "NA", "interrogative": "=$x_1$</script>"})
     sentences.to_csv(folder / "sentences.csv", index=False)
+    sentences.assign(**{"=score": range(16), "=note": HOSTILE[2]}).to_csv(folder / "rated.csv", index=False)
     (folder / "train.jsonl").write_text(_questions(range(6)))
     (folder / "test.jsonl").write_text(_questions(range(6, 10)))
     answers = [(n, name, HOSTILE[n], "gold", HOSTILE[n + k]) for n in range(3) for k, name in enumerate(["NA", "=b"])]
@@ -72,6 +73,7 @@ def inputs(tmp_path_factory, scripted_judge):
         "tune": training,
         "crossover": two | stimuli | {"prompt_format": "chat"},
         "probe": one | stimuli,
+        "surprisal": two | {"stimuli": folder / "rated.csv", "rating": "=score"},
         "compare": two | stimuli,
         "evaluate": two | test | {"method": ["symbol", "sum"], "orders": 2},
         "prompting": one | test | stimuli | brief | {"method": ["simple", "cot"]},

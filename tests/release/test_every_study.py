@@ -193,6 +193,7 @@ WITH_TEXTS = {
     "crossover": "texts",
     "prompting": "replies reply",
     "lnrs": "verdicts reason",
+    "surprisal": "words word",
     "intervene": "sample_answers answer",
     "refgame": "captions caption",
 }
@@ -228,7 +229,7 @@ def test_exported_latex_goes_when_the_study_runs_again_and_the_users_own_stays(r
 COMPARISONS = {
     **dict.fromkeys(("layer-depth", "tuning-study", "evaluate", "prompting"), "contrasts"),
     **{"crossover": "crossovers", "probe": "advantages", "compare": "model_contrasts"},
-    **{"intervene": "claims", "refgame": "wins"},
+    **{"intervene": "claims", "refgame": "wins", "surprisal": "correlations"},
 }
 
 

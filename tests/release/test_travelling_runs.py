@@ -20,6 +20,7 @@ APART = {
     "crossover": ("seed", [0, 1]),
     "probe": ("seed", [0, 1]),
     "compare": ("seed", [0, 1]),
+    "surprisal": ("prompt_format", ["raw", "chat"]),
     "evaluate": ("method", ["symbol", "sum"]),
     "prompting": ("method", ["simple", "cot"]),
     "lnrs": ("seed", [0, 1]),

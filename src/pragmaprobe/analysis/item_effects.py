@@ -58,7 +58,6 @@ class Pairing:
         sizes = members.sum(1)
         if not sizes.all():
             return
-        scale = float(np.abs(np.nanmean(means[members.any(0)])))
         for factors, label, weights in _contrasts(self.design):
             scores = [np.nan_to_num(means[own]) @ weights for own in members]
             yield {
@@ -66,7 +65,6 @@ class Pairing:
                 "contrast": label,
                 "paired": all(factor in self.within for factor in factors),
                 "items": int(sizes.sum()),
-                "mean": scale,
                 **_t_test(scores),
             }
 

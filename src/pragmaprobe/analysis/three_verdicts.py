@@ -77,8 +77,8 @@ def _bands(rows: pd.DataFrame, bound: float | pd.Series, tables: Tables) -> pd.D
 
 
 def with_item_verdicts(rows: pd.DataFrame, bound: float) -> pd.DataFrame:
-    """For the effects of factors on a measure in bits, which has the region's own mean as its scale."""
-    return _judged(rows, rows["reliable"], rows["low"], rows["high"], bound * rows["mean"])
+    """For effects in bits. There a bound of 0.05 is that of a word that becomes 5% more probable."""
+    return _judged(rows, rows["reliable"], rows["low"], rows["high"], float(np.log2(1 + bound)))
 
 
 def _correlations(rows: pd.DataFrame, bound: float, tables: Tables) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS
 from pragmaprobe.data.tidy import REGRESSION, Tables, headlines, rows_of, short_names, where
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval
-from pragmaprobe.sentences import at_layers
+from pragmaprobe.sentences import where_it_holds
 
 
 def correlation_clause(row: pd.Series) -> str:
@@ -21,7 +21,10 @@ def correlation_clause(row: pd.Series) -> str:
 def contrast_sentences(tests: pd.DataFrame) -> Iterator[str]:
     """Of the paired tests between models' correlations."""
     if len(tests):
-        yield f"Significant differences between the models' correlations: {tests['reliable'].sum()} of {len(tests)}."
+        if found := tests["reliable"].sum():
+            yield f"The models' correlations differ significantly in {found} of {len(tests)} paired tests."
+        else:
+            yield "The models' correlations do not differ significantly."
         yield from verdict_sentences(tests, "paired tests", in_points=False)
 
 
@@ -40,16 +43,17 @@ def layer_sentences(tables: Tables, place: str) -> Iterator[str]:
     keys = ["model", "prompt_format", "rating", "measure", "statistic"]
     for values, rows in shown.groupby(keys, sort=False):
         key, last = dict(zip(keys, values, strict=True)), rows.iloc[-1]
+        positive = where_it_holds("significantly positive", rows.loc[rows["band_low"] > 0, "layer"])
         yield (
-            f"In {names[key['model']]} ({key['prompt_format']}{place}), a regression predicts {key['rating']!r} on "
-            f"unseen items {at_layers(rows.loc[rows['band_low'] > 0, 'layer'])}; at the last layer, "
-            f"r is {interval(last[['correlation', 'low', 'high']], '+.2f')}."
+            f"In {names[key['model']]} ({key['prompt_format']}{place}), a regression's correlation with "
+            f"{key['rating']!r} on unseen items is {positive}; at the last layer, r is "
+            f"{interval(last[['correlation', 'low', 'high']], '+.2f')}."
         )
         leads = rows_of(tables, "correlation_contrasts", **key).dropna(subset="band_low")
         labels = {WORDS: f"a {WORDS}", UNTRAINED: f"an {UNTRAINED} model"} | names
         clauses = [
-            f"{labels.get(str(rival), 'the words before')} {at_layers(own.loc[own['band_low'] > 0, 'layer'])}"
+            where_it_holds(f"ahead of {labels.get(str(rival), 'the words before')}", own[own["band_low"] > 0]["layer"])
             for rival, own in leads.groupby("against", sort=False)
         ]
         if clauses:
-            yield f"It significantly beats {'; '.join(clauses)}."
+            yield f"By paired tests, it is {'; '.join(clauses)}."

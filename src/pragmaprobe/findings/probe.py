@@ -12,7 +12,7 @@ from pragmaprobe.data.tidy import LAST, TEST, Tables, before, by_region, headlin
 from pragmaprobe.findings.people import ceiling_sentences, layer_sentences
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval
-from pragmaprobe.sentences import at_layers, listed
+from pragmaprobe.sentences import at_layers, listed, where_it_holds
 
 _KEY = ["model", "prompt_format", "probe", "split", "factor"]
 
@@ -52,10 +52,9 @@ def _against_earlier(tables: Tables, earlier: Tables, rows: pd.DataFrame) -> Ite
     key = rows.iloc[0][_KEY].to_dict()
     if len(lead := rows_of(tables, "region_contrasts", **key).dropna()):
         rival = where(earlier["probes"], **key)
-        yield (
-            f"Before the region it is above chance {at_layers(rival.loc[rival['above_chance'], 'layer'])}, and the "
-            f"region does significantly better {at_layers(lead.loc[lead['band_low'] > 0, 'layer'])}."
-        )
+        early = where_it_holds("above chance", rival.loc[rival["above_chance"], "layer"])
+        better = where_it_holds("significantly better", lead.loc[lead["band_low"] > 0, "layer"])
+        yield f"Just before the region the probe is {early}, and in the region it is {better}."
         if not (lead["band_low"] > 0).any():
             yield from verdict_sentences(lead, "layers against the words before")
 

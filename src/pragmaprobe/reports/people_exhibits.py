@@ -37,7 +37,6 @@ def rating_exhibit(ratings: pd.DataFrame) -> Exhibit:
 def correlation_exhibit(rows: pd.DataFrame, keys: Mapping[str, Any]) -> Exhibit:
     """`keys` are the table's first columns."""
     table = {
-        "Rows": rows["rows"],
         "Pearson's r": intervals(rows, ("pearson", "low", "high"), "+.2f"),
         "Spearman's rho": intervals(rows, ("spearman", "spearman_low", "spearman_high"), "+.2f"),
     }

@@ -32,8 +32,8 @@ _LIMITS = (
     "The tests are over items, so they say how far an effect would hold for other items like these, in this model. "
     "They are corrected by Holm's method for the regions and effects of one model and measure.",
     "The finding rests on plain surprisal. A masked model has none: its pseudo-log-likelihood also sees the later "
-    "words, and is higher where a word is more expected.",
-    f"{VERDICTS} An effect's bound is a share of its region's mean.",
+    "words, and is higher where a word is more expected. So it is tested only against other masked models'.",
+    f"{VERDICTS} In bits, the bound is that of a word that becomes more probable by this share.",
 )
 _METHOD = (
     "Surprisal is -log2 p(word | all before it), summed over a region's tokens; the space before a word belongs to it. "
@@ -71,16 +71,18 @@ def _conditions(tables: Tables) -> Iterator[Exhibit]:
             "bars that overlap do not show that there is no effect: see the paired tests."
         )
         yield Exhibit(caption, figure, "regions")
+    if "means" in tables:
         rows = tables["means"][tables["means"]["measure"].isin(MAIN)]
         table = {"Condition": rows["condition"], "Rows": rows["rows"]}
         table["Mean (bits)"] = intervals(rows, ("mean", "low", "high"), ".2f")
-        yield Exhibit("The same means.", pd.DataFrame(_keys(rows) | table))
+        yield Exhibit("The means, with 95% intervals over items.", pd.DataFrame(_keys(rows) | table))
 
 
 def _by_condition(tables: Tables, measures: Sequence[str]) -> Figure | None:
     if "means" not in tables or (rows := tables["means"][tables["means"]["measure"].isin(measures)]).empty:
         return None
-    views = rows.drop_duplicates(["series", "measure"])
+    if len(views := rows.drop_duplicates(["series", "measure"])) == len(rows):
+        return None
     figure, axes = wrapped_panels(len(views), height=2.9)
     for axis, view in zip(axes, views.itertuples(), strict=True):
         title(axis, view.series)
@@ -92,7 +94,9 @@ def _by_condition(tables: Tables, measures: Sequence[str]) -> Figure | None:
 def _effects(effects: pd.DataFrame) -> Iterator[Exhibit]:
     if effects.empty or (rows := effects[effects["measure"].isin(MAIN)]).empty:
         return
-    rows = rows.assign(label=rows["region"] + ": " + rows["contrast"])
+    # An interaction's contrast is long, and is needed only where its factors have several.
+    is_plain = (rows["contrast"].str[0] == "(") & (rows.groupby("effect")["contrast"].transform("nunique") == 1)
+    rows = rows.assign(label=rows["region"] + ": " + rows["contrast"].mask(is_plain, rows["effect"]))
     if len(labels := rows["label"].unique().tolist()) <= _MOST_EFFECTS:
         palette, measures = model_colours(rows["series"].unique()), rows.groupby("measure", sort=False)
         figure, axes = wrapped_panels(len(measures), row_height(len(labels), len(palette)), sharey=True)
@@ -131,9 +135,9 @@ def _people(tables: Tables, everyone: pd.DataFrame) -> Iterator[Exhibit]:
             panels.append((heading, own[[row.measure, own_name(row.rating)]].set_axis(axes, axis=1)))
         if panels:
             yield Exhibit(f"A point for each row, up to a random {MOST_POINTS:,}.", scatters(panels), "people")
-        yield correlation_exhibit(rows, _keys(rows) | {"Rating": rows["rating"]})
+        yield correlation_exhibit(rows, _keys(rows))
     if len(rows := rows_of(tables, "correlation_contrasts")):
-        yield contrast_exhibit(rows, _keys(rows) | {"Rating": rows["rating"]}, everyone)
+        yield contrast_exhibit(rows, {"Model": rows["series"]} | _keys(rows), everyone)
     if "ratings" in tables:
         yield rating_exhibit(tables["ratings"])
 
@@ -146,6 +150,7 @@ def _others(tables: Tables) -> Iterator[Exhibit]:
 
 
 def _keys(rows: pd.DataFrame) -> dict[str, Any]:
-    """The model and the measure are left out where every row has the same."""
-    keys = {"Model": rows["series"], "Measure": rows["measure"].map(WORD_MEASURES)}
-    return {name: values for name, values in keys.items() if values.nunique() > 1} | {"Region": rows["region"]}
+    """A column is left out where every row has the same."""
+    keys = {"Model": rows["series"], "Measure": rows["measure"].map(WORD_MEASURES), "Region": rows["region"]}
+    keys |= {"Rating": rows["rating"]} if "rating" in rows else {}
+    return {name: values for name, values in keys.items() if values.nunique() > 1}
