@@ -26,7 +26,9 @@ def surprisal(model: pp.Model) -> Iterator[Race]:
     yield _race("The same, plain", model, texts, target=2, corrected=False)
     for corrected in (True, False):
         kind = "corrected" if corrected else "plain"
-        yield _race(f"SentencePiece, 16 rows, {kind}", _with_pieces(model), texts[:16], target=None, corrected=corrected)
+        yield _race(
+            f"SentencePiece, 16 rows, {kind}", _with_pieces(model), texts[:16], target=None, corrected=corrected
+        )
 
 
 def _rows() -> list[str]:

@@ -73,7 +73,7 @@ def test_among_several_sources_a_pair_applies_to_the_own_tables_that_have_it():
 @pytest.mark.parametrize(
     ("source", "column", "message"),
     [
-        (THEIRS, None, "no column 'text' and 'form'.* give --column text=NAME"),
+        (THEIRS, None, "no column 'text'.* give --column text=NAME"),
         (THEIRS, COLUMN | {"text": "Sentence"}, "text=Sentence: there is no column 'sentence'; .* has .*target_sent"),
         (THEIRS, COLUMN | {"group": "Sets"}, "group=Sets: there is no column 'sets'; .* has .*set"),
         (THEIRS, ["txt=Target Sentence", "form=a=b"], "'txt' is not one of our columns; stimuli have text, context"),

@@ -58,8 +58,8 @@ def test_a_row_with_no_preference_is_left_out_and_counted(tmp_path, capsys):
         ({"chosen": "Yes.", "rejected": "No."}, "needs one prompt"),
         ({"prompt": "Why?", "chosen": "Yes.", "rejected": ""}, "'rejected' holds no answer"),
         (
-            {"prompt": turn("system", "Be kind.") + turn("user", "Why?"), "chosen": "Yes.", "rejected": "No."},
-            "--system",
+            {"prompt": turn("user", "Why?") + turn("assistant", "So."), "chosen": "Yes.", "rejected": "No."},
+            "ends in the user's turn",
         ),
         ({"prompt": "Why?", "system": "Be kind.", "chosen": "Yes.", "rejected": "No."}, "'system' would be left out"),
         (

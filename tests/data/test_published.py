@@ -14,7 +14,17 @@ import pytest
 
 import pragmaprobe as pp
 from pragmaprobe.data.catalogue import load_human_accuracy, load_listings
-from pragmaprobe.data.datasets import direct, imppres, ludwig, multiprageval, pragmega, pub, scalar, social_iqa, switchboard
+from pragmaprobe.data.datasets import (
+    direct,
+    imppres,
+    ludwig,
+    multiprageval,
+    pragmega,
+    pub,
+    scalar,
+    social_iqa,
+    switchboard,
+)
 from pragmaprobe.data.ratings import mean_ratings
 from pragmaprobe.data.regions import find_regions
 

@@ -99,6 +99,8 @@ def test_a_table_gives_the_set_of_its_rows_in_a_file_and_is_left_as_it_was(kind,
     before = copy.deepcopy(table)
     got, expected = load(table), load(file)
     assert got.content_hash == expected.content_hash
+    if (kind, form) == ("stimuli", "other headings"):
+        assert [each.columns.pop("0") for each in got.stimuli] == ["1"] * len(got)
     assert vars(got) | {"name": ""} == vars(expected) | {"name": ""}
     if isinstance(table, pd.DataFrame):
         pd.testing.assert_frame_equal(table, before)

@@ -43,6 +43,13 @@ def test_every_kind_of_file_gives_the_same_stimuli(tmp_path):
     )
 
 
+def test_a_file_may_have_no_factors_unless_its_study_needs_them(tmp_path):
+    (tmp_path / "s.csv").write_text("text,mood\nHi,a\n")
+    assert pp.load_stimuli(tmp_path / "s.csv").factors == ()
+    with pytest.raises(pp.PragmaprobeError, match=r"no column 'form' and 'intent'.*--factor"):
+        pp.crossover(stimuli=tmp_path / "s.csv", dry_run=True)
+
+
 def test_own_factors_and_a_context_in_any_language(tmp_path):
     stimuli = load(tmp_path, "Context,Text,Speech Level\n寒い部屋で。,窓を閉めて。,丁寧\n", factors="Speech Level")
     assert stimuli.texts == ["寒い部屋で。\n窓を閉めて。"]
@@ -52,7 +59,6 @@ def test_own_factors_and_a_context_in_any_language(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("text,mood\nHi,a\n", "no column 'form' and 'intent'.*--factor"),
         ("text,form,intent\nHi,a,\n", "row 2: 'intent' is empty"),
         ("text,form,intent,group\nHi,a,b,1\nHo,a,b,\n", "row 3: 'group' is empty"),
         ("id,text,form,intent\n7,Hi,a,b\n7,Ho,a,b\n", "row 3: the id '7' occurs twice"),

@@ -279,8 +279,17 @@ def test_a_label_stands_for_one_served_model_also_in_the_settings_file(tmp_path)
 
 
 def test_pragmegas_items_and_errors_are_set_beside_peoples(published, tmp_path):
-    models = {name: tiny.model(max_position_embeddings=2048, initializer_range=size) for name, size in (("A", 0.2), ("B", 0.3))}
-    options = {"test": "pragmega:non_literal", "limit": 10, "orders": 2, "method": ["symbol", "sum"], "data_dir": published}
+    models = {
+        name: tiny.model(max_position_embeddings=2048, initializer_range=size)
+        for name, size in (("A", 0.2), ("B", 0.3))
+    }
+    options = {
+        "test": "pragmega:non_literal",
+        "limit": 10,
+        "orders": 2,
+        "method": ["symbol", "sum"],
+        "data_dir": published,
+    }
     result = pp.evaluate(models, **options, out=tmp_path)
     items = result.tables["human_items"].query("model == 'A' and method == 'symbol'")
     item = items.query("phenomenon == 'Irony'").iloc[0]

@@ -156,7 +156,8 @@ def test_probing_a_model_equals_probing_its_saved_states(options, tmp_path):
     pp.capture(pp.load_model(tuned, **tiny.EXACT), stimuli.texts).save(tmp_path / "states.safetensors")
     again = pp.probe_from_states(pp.load_states(tmp_path / "states.safetensors"), stimuli)
     for name in ("probes", "selectivity", "code_lengths", "cues"):
-        pd.testing.assert_frame_equal(result.tables[name], again.tables[name], check_dtype=False, atol=1e-3)
+        own = result.tables[name].query("region == 'last'").drop(columns="region")
+        pd.testing.assert_frame_equal(own, again.tables[name], check_dtype=False, atol=1e-3)
     assert set(result.tables["probes"].query("factor == 'intent'")["split"]) == {
         *("group", "task", "frame"),
         *("across form=declarative", "across form=interrogative"),

@@ -100,3 +100,9 @@ def test_an_endpoint_is_sent_the_turns_and_tells_their_roles_apart(tmp_path):
     roles = sorted([message["role"] for message in messages] for messages in sent)
     assert roles == [["system", "assistant", "user"], ["user", "assistant", "user"]]
     assert all("1) No." in messages[-1]["content"] and messages[1]["content"] == "cold" for messages in sent)
+
+
+def test_an_option_or_a_system_message_is_no_dialogue():
+    for options in ({"options": [[TURNS]]}, {"options": [["Yes."]], "system": TURNS}):
+        with pytest.raises(pp.PragmaprobeError, match="give its plain text"):
+            pp.score(tiny.model(), ["Why?"], **options)

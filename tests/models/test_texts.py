@@ -41,9 +41,15 @@ def english():
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_an_item_that_is_no_text_is_named(model, call):
     turn = {"role": "user", "content": "No."}
-    faults = [(turn, "chat messages"), ([turn], "chat messages"), (3, "int 3"), ("", "empty"), ("\ud83d", "half")]
+    faults = [
+        (turn, "chat messages"),
+        ([turn, "No."], "a role and a content|chat messages"),
+        (3, "int 3"),
+        ("", "empty"),
+        ("\ud83d", "half"),
+    ]
     for second, cause in [*faults, (None, "missing"), (np.nan, "missing"), (pd.NA, "missing")]:
-        with pytest.raises(pp.PragmaprobeError, match=rf"\[1\] .*{cause}"):
+        with pytest.raises(pp.PragmaprobeError, match=rf"\[1\] .*({cause})"):
             call(model, ["Yes.", second])
     for whole in ("Yes.", None, pd.DataFrame({"text": ["Yes."], "other": ["No."]}), {"a": "Yes.", "b": "No."}):
         with pytest.raises(pp.PragmaprobeError, match="must be a list"):

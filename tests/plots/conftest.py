@@ -39,10 +39,12 @@ def probed():
 
 @pytest.fixture(scope="session")
 def stored():
-    """Each study's tables, read as a user would read them."""
+    """Each study's tables, read as a user would read them. That version had no `surprisal`."""
     studies = defaultdict(dict)
     with tarfile.open(Path(__file__).parents[1] / "release/studies-0.1.0.tar.xz") as archive:
         for member in archive:
             if (path := PurePosixPath(member.name)).match("finished/*/tables/*.csv"):
                 studies[path.parts[1]][path.stem] = pd.read_csv(archive.extractfile(member))
-    return dict(studies)
+    means = {"model": "model", "prompt_format": "raw", "measure": "surprisal", "region": ["verb", "verb", "end", "end"]}
+    means |= {"condition": ["form", "other"] * 2, "mean": [1, 2, 3, 4], "low": 0, "high": 5}
+    return dict(studies) | {"surprisal": {"means": pd.DataFrame(means)}}

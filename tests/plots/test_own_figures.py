@@ -10,7 +10,7 @@ from matplotlib.text import Text
 
 import pragmaprobe as pp
 
-STUDIES = {"crossover": "crossover", "probes": "probe"} | dict.fromkeys(
+STUDIES = {"crossover": "crossover", "probes": "probe", "surprisal": "surprisal"} | dict.fromkeys(
     ("depth", "shift", "similarity", "trajectory"), "tuning-study"
 )
 NO_FORMULA = r"_$\no_such{$"

@@ -38,6 +38,8 @@ SMALL |= {"length_tokenizer": "words", "device": tiny.DEVICE}
 
 def small(settings, options):
     own = {name: value for name, value in SMALL.items() if name in settings.model_fields}
+    if "irony" in str(options.get("stimuli")) or "scalar:" in str(options.get("stimuli")):
+        own["limit"] = 24
     if options.get("listener"):
         # OpenCLIP has a test and an environment of its own.
         own["listener"] = "speaker"
@@ -53,6 +55,7 @@ def folder(tmp_path_factory):
     for size in ("135M", "135M-Instruct", "360M", "360M-Instruct"):
         sizes = {"num_hidden_layers": 2, "max_position_embeddings": 2048, "initializer_range": len(size) / 100}
         tiny.save(folder / f"HuggingFaceTB/SmolLM2-{size}", **sizes)
+    tiny.save(folder / "openai-community/gpt2", "gpt2")
     tiny.save(folder / "base", num_hidden_layers=2, max_position_embeddings=2048)
     for number, run in enumerate(("dpo-0", "dpo-1", "sft-0", "sft-1"), 1):
         sizes = {"num_hidden_layers": 2, "max_position_embeddings": 2048, "initializer_range": number / 100}
@@ -80,7 +83,7 @@ def enter(folder, tmp_path, monkeypatch, request):
     )
 
     def folder_for(examples):
-        if re.search("social_iqa|pragmega|tuning-study-smollm2", examples):
+        if re.search("social_iqa|pragmega|scalar:|tuning-study-smollm2", examples):
             monkeypatch.setenv("PRAGMAPROBE_DATA", str(request.getfixturevalue("published")))
         shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
         monkeypatch.chdir(tmp_path)

@@ -59,7 +59,7 @@ class Prompter:
         if prompt_format == "raw" and (system is not None or template_options):
             raise PragmaprobeError("--system and --template-option need the chat format; raw text has no template.")
         if system is not None and not isinstance(system, str):
-            checked_text(system, "system")
+            checked_text(system, "system", blank=True)
         self.model, self.prompt_format = model, prompt_format
         self.frame = ChatFrame(model, system, template_options or {}) if prompt_format == "chat" else None
         self._tokenizer = model.tokenizer

@@ -25,8 +25,8 @@ def checked_texts(values: object, name: str, *, blank: bool = False) -> list[str
 
 
 def checked_text(value: object, name: str, *, blank: bool = False) -> str:
-    """A list of chat messages is a dialogue. `blank` allows white space alone, as an option may be."""
-    if isinstance(value, list | tuple) and has_messages(value):
+    """A list of chat messages is a dialogue. `blank` is for an option, which may be white space, and is no dialogue."""
+    if isinstance(value, list | tuple) and has_messages(value) and not blank:
         value = Dialogue(as_turns(value, name, lambda content: checked_text(content, f"A turn of {name}")))
     if isinstance(value, str):
         if not (value if blank else value.strip()):
@@ -36,6 +36,7 @@ def checked_text(value: object, name: str, *, blank: bool = False) -> str:
         return value if isinstance(value, Dialogue) else str(value)
     if pd.isna(value) is True:
         raise PragmaprobeError(f"{name} is missing ({value}), as an empty cell is; remove it or fill it in.")
-    if isinstance(value, Mapping) and "role" in value:
-        raise PragmaprobeError(f"{name} is one chat message; put each dialogue in a list of its own.")
+    if has_messages(value) or (isinstance(value, Mapping) and "role" in value):
+        mend = "give its plain text" if blank else "put each dialogue in a list of its own"
+        raise PragmaprobeError(f"{name} holds chat messages where none can stand; {mend}.")
     raise PragmaprobeError(f"{name} must be a text, and is the {type(value).__name__} {reprlib.repr(value)}.")

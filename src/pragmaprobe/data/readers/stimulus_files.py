@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,8 +40,10 @@ def read_stimuli(
         name_lookalikes(path, column, {plain(row.text(column)): row.text(column) for row in rows}.values())
     for row in rows:
         row.cells.update({name: cell.number for name in ratings if isinstance(cell := row.cells.get(name), Shown)})
-    others = [name for name in header if name not in (*_FIELDS, *columns)]
-    _drop_unreadable(path, rows, [name for name in others if name not in (*regions, *ratings)])
+    for name in header:
+        if name not in (*_FIELDS, *columns, *regions, *ratings) and not _has_content(path, rows, name):
+            for row in rows:
+                row.cells.pop(name, None)
     written = as_stimuli(rows, factors, () if "text" in header else regions, ids_may_repeat=bool(ratings))
     named = [replace(each, group=plain(row.text(grouping))) for each, row in zip(written, rows, strict=True)]
     # Which contexts are stock ones shows in the whole file, and may not in a sample of it.
@@ -100,16 +102,13 @@ def _rows(path: Path, columns: Sequence[str], regions: Sequence[str], ratings: S
     raise PragmaprobeError(f"{faults[0]} Or name your own factors with --factor.") from faults[0]
 
 
-def _drop_unreadable(path: Path, rows: Sequence[Row], columns: Collection[str]) -> None:
-    """A column that no study reads, such as a date, must not stop one."""
-    for column in columns:
-        try:
-            for row in rows:
-                _cell(row, column)
-        except PragmaprobeError as fault:
-            say(f"{path}: not using the column {excerpt(column)}. {fault}")
-            for row in rows:
-                row.cells.pop(column, None)
+def _has_content(path: Path, rows: Sequence[Row], column: str) -> bool:
+    """A column that cannot be read, such as one of dates, must not stop a study that does not need it."""
+    try:
+        return sum(bool(_cell(row, column)) for row in rows) > 0
+    except PragmaprobeError as fault:
+        say(f"{path}: not using the column {excerpt(column)}. {fault}")
+        return False
 
 
 def _cell(row: Row, column: str) -> str:
