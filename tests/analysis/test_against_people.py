@@ -32,6 +32,16 @@ def test_effects_are_paired_t_tests_on_the_whole_items():
     assert both["contrast"] == "(interrogative − declarative) × (request − assertive)" and both["items"] == 11
 
 
+def test_the_whole_items_are_tested_even_where_most_are_broken():
+    design = crossed(pd.DataFrame({"word": ["x", "y"] * 6, "item": [0, 0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8]}), ["word"])
+    [effect] = Pairing(design).effects(np.arange(12.0) ** 2)
+    assert (effect["paired"], effect["items"], effect["difference"]) == (True, 3, 5)
+
+
+def test_a_mean_that_is_repeated_for_each_participant_gives_no_ceiling():
+    assert np.isnan(pp.stats.noise_ceiling(np.repeat(np.arange(9), 4), np.repeat(np.arange(9), 4)))
+
+
 def test_a_factor_between_items_gets_welchs_test():
     labels = pd.DataFrame(
         {"list": np.repeat(["a", "b"], [10, 16]), "word": ["x", "y"] * 13, "item": np.arange(26) // 2}

@@ -28,6 +28,8 @@ def around(stimuli, name):
         ("It was cold.", "How nice!", "COLD", "It was <cold>.\nHow nice!"),
         ("A b.", "It’s  so nice", "it's so", "A b.\n<It’s  so> nice"),
         ("", "nice, [[nice]] work", "nice", "nice, <nice> work"),
+        ("", "I can't, but you can, 'can't' you", "can", "I can't, but you <can>, 'can't' you"),
+        ("", "l'[[homme]] dort", "homme", "l'<homme> dort"),
         ("", "今天真是好天气。", "好天气", "今天真是<好天气>。"),
         ("", "он тонкий, Он", "тонкий", "он <тонкий>, Он"),
         ("", "किताब कि बात", "कि", "किताब <कि> बात"),
@@ -67,6 +69,20 @@ def test_without_a_text_the_regions_are_the_text():
     rows = pd.DataFrame({"R1": ["the dog", "今天"], "R2": ["the dog", "很好"], "End": [".", "。"]})
     stimuli = pp.load_stimuli(rows, regions=["R1", "R2", "End"])
     assert around(stimuli, "R2") == ["the dog <the dog>.", "今天<很好>。"]
+
+
+@pytest.mark.parametrize("regions", [["Word"], ["Word", "Next"]])
+def test_a_sentence_under_another_name_is_not_passed_over_for_its_regions(regions):
+    rows = pd.DataFrame({"Sentence": ["It is cold here."], "Word": ["cold"], "Next": ["here"]})
+    with pytest.raises(pp.PragmaprobeError, match=r"no column 'text'.*--column text="):
+        pp.load_stimuli(rows, regions=regions)
+
+
+def test_rows_that_rate_different_words_of_one_sentence_stay_apart():
+    rows = pd.DataFrame({"text": "It is cold.", "target": ["is", "cold", "Is"], "time": [1, 2, 5]})
+    stimuli = pp.load_stimuli(rows, regions="target", ratings="time")
+    assert around(stimuli, "target") == ["It <is> cold.", "It is <cold>."]
+    assert mean_ratings(stimuli, "time").tolist() == [3, 2]
 
 
 def test_a_context_of_chat_messages_makes_the_text_the_next_turn():

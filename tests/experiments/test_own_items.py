@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -60,7 +61,9 @@ def test_surprisal_from_the_spreadsheet_to_people(model, tmp_path):
     pages.assert_presentable(result)
     assert not [cell for path in tmp_path.glob("tables/*") for cell in pages.cells(path) if cell.startswith("=")]
     pd.testing.assert_frame_equal(pp.report(tmp_path).tables["words"], result.tables["words"], check_categorical=False)
-    axis = pp.plots.surprisal(result, labels={"ironic / direct": "ID", "critical word": "Target"})
+    axis = pp.plots.surprisal(
+        result, labels={"ironic / direct": "ID", "critical word": "Target"}, ax=Figure().subplots()
+    )
     assert axis.lines[0].get_label() == "ID" and axis.get_xticklabels()[0].get_text() == "Target"
     tiny.assert_close(axis.lines[0].get_ydata(), [expected[::4].mean()])
 
@@ -134,7 +137,9 @@ def test_a_probe_reads_the_word_and_not_what_comes_before_it(model, tmp_path, mo
     signs = np.sign(people.groupby("measure")[["band_low", "band_high"]].mean()).sum(axis=1).to_dict()
     assert signs == {"regression": 2, "rsa": 2, "probe for irony=literal": -2}
     pages.assert_presentable(result)
-    assert "critical word" in pp.plots.probes(result, region="Critical word").get_title().replace("\n", " ")
+    assert "critical word" in pp.plots.probes(
+        result, region="Critical word", ax=Figure().subplots()
+    ).get_title().replace("\n", " ")
     with pytest.raises(pp.PragmaprobeError, match="different run"):
         pp.probe(model, **options | {"stimuli": items(12).assign(**{"Critical word": "here"})}, **WORD)
 
@@ -185,6 +190,32 @@ def test_a_masked_model_is_probed_for_a_rating_without_factors(tmp_path):
     assert rows.set_index("region")["correlation"]["critical word"] > 0.8 and "probes" not in result.tables
     pages.assert_presentable(result)
     assert "sees the whole row" in result.page.html
+
+
+def test_mended_items_never_get_the_old_results(model, tmp_path):
+    def probe(rows, out):
+        return pp.probe(model, stimuli=rows, factor="Irony", out=tmp_path / out).tables["predictions"]
+
+    probe(items(12), "first")
+    mended = items(12).assign(Item=lambda rows: rows["Item"] // 2)
+    with pytest.raises(pp.PragmaprobeError, match="groups_hash"):
+        probe(mended, "first")
+    assert probe(mended, "second").groupby("group")["fold"].nunique().eq(1).all()
+    for rows, count in ((items(12), 12), (mended, 6)):
+        effects = pp.surprisal_study(model, stimuli=rows, **DESIGN, out=tmp_path / "words").tables["effects"]
+        assert set(effects["items"]) == {count}
+
+
+@pytest.mark.parametrize("repeats", [0, 3])
+def test_a_test_set_may_have_a_row_for_each_response_or_no_ratings(repeats, model, tmp_path):
+    test = pd.concat([items(4, 20)] * repeats) if repeats else items(4, 20).drop(columns="Mean rating")
+    result = pp.probe(model, stimuli=items(12), test=test, factor="Irony", rating="Mean rating", out=tmp_path)
+    assert result.tables["predictions"].query("split == 'test'")["id"].nunique() == 16
+
+
+def test_showing_ones_own_texts_does_not_show_the_next_sets(published, tmp_path):
+    assert "detail" in pp.check_items(stimuli=items(), hide_texts=False, out=tmp_path).tables["checks"]
+    assert "detail" not in pp.check_items(stimuli="scalar:g18", data_dir=published, out=tmp_path).tables["checks"]
 
 
 def failed(result):

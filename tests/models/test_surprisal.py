@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 import pragmaprobe as pp
 from pragmaprobe.models import surprisal
+from pragmaprobe.models.prompts import Prompter
 from tests import tiny
 
 TEXTS = ["It is cold in here.", "It is cold, she means.\nCould you shut the window?", "hello"]
@@ -102,6 +103,15 @@ def test_a_masked_model_hides_each_token_with_the_rest_of_its_word(family):
         total += logits.log_softmax(-1)[ids[place]].item() / math.log(2)
     assert stop - start > 1
     tiny.assert_close(words["pseudo_log_likelihood"][2], total)
+
+
+def test_a_masked_word_sees_the_punctuation_after_it():
+    model = tiny.masked()
+    [passages] = surprisal.tokenized(Prompter(model, "raw"), ["It is cold?"], bos=False)
+    ids = model.tokenizer("It is cold?").input_ids
+    logits = model.network(torch.tensor([[*ids[:-3], model.tokenizer.mask_token_id, *ids[-2:]]], device=model.device))
+    expected = logits.logits[0, -3].log_softmax(-1)[ids[-3]].item() / math.log(2)
+    tiny.assert_close(passages.scores(model)["pseudo_log_likelihood"][-2], expected)
 
 
 def test_what_has_no_surprisal_is_refused():

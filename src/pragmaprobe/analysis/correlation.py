@@ -1,6 +1,6 @@
 """How well a measure of each row agrees with people's ratings, and how well any measure could."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -49,11 +49,11 @@ class Rated:
         """Pearson's for each column, or with `ranks` Spearman's. It is NaN where a side is constant."""
         sides = values[self.rows].astype(float), self.ratings[:, None]
         one, other = (_standard(stats.rankdata(side, axis=0) * _differ(side) if ranks else side) for side in sides)
-        sums = self.resamples.sums
-        curve = self.resamples.curve(_pearson(sums(one), sums(other), sums(one**2), sums(other**2), sums(one * other)))
-        # A bootstrap of few items understates the error, so it is never less than that of independent, normal rows.
-        error = _fisher(curve).error
-        return widened(curve, np.fmax(ratio(np.full_like(error, (len(self.rows) - 3) ** -0.5), error), 1))
+        terms = one, other, one**2, other**2, one * other
+        curve = self.resamples.curve(_pearson(*map(self.resamples.sums, terms)))
+        # A bootstrap of few or skewed items understates the error. A jackknife does less so.
+        least = np.fmax(_jackknife_error(terms, self.groups), (len(self.rows) - 3) ** -0.5)
+        return widened(curve, np.fmax(ratio(least, _fisher(curve).error), 1))
 
     def similarity(self, layer: Layer) -> Float[np.ndarray, "sample"]:
         """Spearman's correlation of two rows' distance with the gap between their ratings, in each resample.
@@ -119,7 +119,8 @@ def reliability(rows: Column, participants: Column | None, responses: np.ndarray
     """
     codes, generator, found = pd.factorize(np.asarray(rows))[0], np.random.default_rng([seed, 7]), []
     people = None if participants is None else pd.factorize(np.asarray(participants))[0]
-    if np.sum(np.bincount(codes) > 1) < FEWEST_ROWS:
+    # A mean that is repeated on each participant's row is no set of responses.
+    if np.sum(pd.Series(responses).groupby(codes).nunique() > 1) < FEWEST_ROWS:
         return np.nan
     for _ in range(SPLITS):
         if people is None:
@@ -148,6 +149,14 @@ def _pearson(
 ) -> np.ndarray:
     spread = np.sqrt(np.maximum((squares - one**2) * (other_squares - other**2), 0))
     return np.clip(ratio(products - one * other, spread), -1, 1)
+
+
+def _jackknife_error(terms: Sequence[np.ndarray], groups: Codes) -> np.ndarray:
+    """On Fisher's scale, from the correlation without each group in turn."""
+    sizes = np.bincount(groups)[:, None]
+    sums = (pd.DataFrame(term).groupby(groups).sum().to_numpy() for term in terms)
+    without = _pearson(*(ratio(own.sum(0) - own, len(groups) - sizes) for own in sums))
+    return np.sqrt((len(sizes) - 1) * np.arctanh(np.clip(without, -_ALMOST_ONE, _ALMOST_ONE)).var(0))
 
 
 def _fisher(curve: Curve) -> Curve:

@@ -15,6 +15,8 @@ from pragmaprobe.analysis.intervals import ALPHA
 
 MINUS, TIMES = "\N{MINUS SIGN}", "\N{MULTIPLICATION SIGN}"
 FEWEST_ITEMS = 3
+_STRAYS = 0.1
+"""A share of the items."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +27,10 @@ class Pairing:
 
     @cached_property
     def within(self) -> list[Factor]:
-        """Those that take several levels in most items. Any other sorts the items into lists."""
+        """Any other sorts the items into lists, even if a stray few have several of its levels."""
         groups = self.design.groups
         levels = (np.bincount(np.unique([groups, factor.codes], axis=1)[0]) for factor in self.design.factors)
-        return [factor for factor, own in zip(self.design.factors, levels, strict=True) if np.mean(own > 1) > 0.5]
+        return [factor for factor, own in zip(self.design.factors, levels, strict=True) if np.mean(own > 1) > _STRAYS]
 
     @cached_property
     def lists(self) -> Int[np.ndarray, "cell"]:

@@ -22,8 +22,15 @@ _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-def with_ratings(stimuli: StimulusSet, names: Sequence[str]) -> StimulusSet:
-    """Read these columns as ratings. Rows that repeat each other become one, with all their responses."""
+class NoRating(PragmaprobeError):
+    """A rating's column is missing, or holds no number."""
+
+
+def with_ratings(stimuli: StimulusSet, names: Sequence[str], regions: Sequence[str] = ()) -> StimulusSet:
+    """Read these columns as ratings. Rows that repeat each other become one, with all their responses.
+
+    Rows that differ in one of the columns `regions` are no repeats.
+    """
     wanted = {column_name(name): plain(name) for name in names}
     held = {column_name(name): name for name in stimuli.ratings}
     if not (new := {column: name for column, name in wanted.items() if column not in held}):
@@ -31,13 +38,14 @@ def with_ratings(stimuli: StimulusSet, names: Sequence[str]) -> StimulusSet:
     known = dict.fromkeys(column for each in stimuli.stimuli for column in each.columns)
     if missing := [name for column, name in new.items() if column not in known]:
         others = ", ".join([*stimuli.ratings, *known]) or "no other columns"
-        raise PragmaprobeError(f"{stimuli.name} has no column {missing[0]!r} for --rating; it has {others}.")
+        raise NoRating(f"{stimuli.name} has no column {missing[0]!r} for --rating; it has {others}.")
     read = {name: _responses(stimuli, column) for column, name in new.items()}
     repeats: dict[object, list[Stimulus]] = defaultdict(list)
     for row, each in enumerate(stimuli.stimuli):
         rated = replace(each, responses={**each.responses, **{name: own[row] for name, own in read.items()}})
-        repeats[each.context, each.turns, each.text, each.marks, each.levels, each.group].append(rated)
-    varying = {column for rows in repeats.values() for column in _differing(rows)}
+        words = [*(plain(each.columns.get(column_name(name), "")) for name in regions), *each.spans.values()]
+        repeats[each.context, each.turns, each.text, each.marks, each.levels, each.group, *words].append(rated)
+    varying = {column for rows in repeats.values() for column in _differing(rows)} - set(map(column_name, regions))
     if len(repeats) < len(stimuli) and not stimuli.credit:
         dropped = sorted(varying - {PARTICIPANT, *new})
         say(
@@ -81,7 +89,7 @@ def _responses(stimuli: StimulusSet, column: str) -> list[tuple[Response, ...]]:
                 raise refuse(row, f"is {excerpt(text)}; give a number, or leave the cell empty")
             entries.append((row, found[1], found[2]))
     if not entries:
-        raise PragmaprobeError(f"{stimuli.name}: the rating {column!r} is empty on every row; fill it in.")
+        raise NoRating(f"{stimuli.name}: the rating {column!r} is empty on every row; fill it in.")
     commas = [(row, number) for row, number, _ in entries if "," in number]
     has_points = any("." in number for _, number, _ in entries)
     if commas and (has_points or all(_THOUSANDS.fullmatch(number) for _, number in commas)):

@@ -103,9 +103,12 @@ def _span(stimulus: Stimulus, column: str) -> Span:
     if not (words := stimulus.columns.get(column, "").strip()):
         raise _Lacking("is empty; fill it in")
     found = _occurrences(words, stimulus.context, 0) + _occurrences(words, stimulus.text, stimulus.text_start)
+    picked = [span for span in marks if _occurrences(words, prompt[slice(*span)], span[0]) == [span]]
+    if len(found) != 1 and len(picked) == 1:
+        return picked[0]
     if not found:
         raise _Lacking("is missing; write it as whole words of the text or the context")
-    if len(found) > 1 and len(found := [span for span in found if span in marks]) != 1:
+    if len(found) > 1:
         raise _Lacking("occurs more than once; mark the one that you mean [[like this]]")
     return found[0]
 

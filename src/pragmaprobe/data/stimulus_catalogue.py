@@ -56,7 +56,7 @@ def load_stimuli(
     factors, regions, ratings = ([each] if isinstance(each, str) else each for each in (factors, regions, ratings))
     with sources.holding(), renaming(column):
         name = note_loaded(sources.source_name("stimuli", source))
-        loaded = with_ratings(_load(name, factors, regions, ratings, data_dir), ratings)
+        loaded = with_ratings(_load(name, factors, regions, ratings, data_dir), ratings, regions)
     if context_separator is None:
         return loaded
     return replace(loaded, stimuli=tuple(replace(each, separator=context_separator) for each in loaded.stimuli))

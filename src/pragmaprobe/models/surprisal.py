@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from pragmaprobe.data.scripts import is_unspaced
+from pragmaprobe.data.scripts import ends_unspaced, is_between_letters
 from pragmaprobe.data.tidy import CORRECTED, ENTROPY, PSEUDO, SURPRISAL
 from pragmaprobe.data.tokens import Tokens
 from pragmaprobe.data.word_scores import Scores, by_word
@@ -79,6 +79,8 @@ class Passages:
     """Whether a space would follow the text's last word."""
     mask: int | None
     """A masked model's token."""
+    masked_apart: Sequence[Bool[np.ndarray, "token"]] = ()
+    """For a masked model, and for each text: the tokens that are not hidden with the one before them."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -126,9 +128,9 @@ class Passages:
 
     def _masked(self, mask: int) -> Iterator[Item]:
         """A token is hidden with the rest of its word, which would give it away (Kauf and Ivanova 2023)."""
-        by_text = (np.split(values, self._by_text) for values in (self.tokens.places, self.tokens.begins_word))
-        for ids, places, begins_word in zip(self.ids, *by_text, strict=True):
-            for word in np.split(places, np.flatnonzero(begins_word)[1:]):
+        by_text = np.split(self.tokens.places, self._by_text)
+        for ids, places, apart in zip(self.ids, by_text, self.masked_apart, strict=True):
+            for word in np.split(places, np.flatnonzero(apart)[1:]):
                 for index, place in enumerate(word.tolist()):
                     hidden = ids.copy()
                     hidden[word[index:]] = mask
@@ -157,12 +159,15 @@ def tokenized(prompter: Prompter, texts: Sequence[str], *, bos: bool) -> Iterato
             refuse_long_items(model, [Item(ids)])
             rows.append(np.array(ids, dtype=np.int32))
             located.append(tokens)
-        is_spaced = np.array([_is_spaced(text) for text in texts[first : first + size]])
-        yield Passages(first, rows, Tokens.joined(located), is_spaced, mask)
+        is_spaced = np.array([not ends_unspaced(text) for text in texts[first : first + size]])
+        apart = [] if mask is None else list(map(_runs_of_letters, texts[first : first + size], located))
+        yield Passages(first, rows, Tokens.joined(located), is_spaced, mask, apart)
 
 
-def _is_spaced(text: str) -> bool:
-    return not is_unspaced(next(filter(str.isalpha, reversed(text)), " "))
+def _runs_of_letters(text: str, tokens: Tokens) -> Bool[np.ndarray, "token"]:
+    """The tokens that begin a word or a punctuation mark."""
+    is_apart = [not is_between_letters(text, start) for start in tokens.starts.tolist()]
+    return (np.diff(tokens.starts, prepend=-1) > 0) & is_apart
 
 
 def _word_starts(model: Model) -> Bool[np.ndarray, "vocabulary"]:

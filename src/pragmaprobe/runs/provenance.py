@@ -9,6 +9,7 @@ from typing import Any
 
 from pragmaprobe import __version__
 from pragmaprobe.data.questions import QuestionSet
+from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.models.chat import TEMPLATE_DATE
 from pragmaprobe.models.devices import dtype_name
 from pragmaprobe.models.engine.edits import in_force
@@ -17,7 +18,7 @@ from pragmaprobe.models.generation.replies import ReplyStore
 from pragmaprobe.models.identity import Identity, has_hooks
 from pragmaprobe.models.model import Model
 from pragmaprobe.processes import process_group
-from pragmaprobe.runs.facts import UNREPEATABLE
+from pragmaprobe.runs.facts import UNREPEATABLE, Added
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.own_code import code_content
 from pragmaprobe.storage import digest
@@ -61,6 +62,12 @@ def describe_data(questions: QuestionSet) -> dict[str, Any]:
         "hash": questions.content_hash,
         "credit": questions.credit,
     }
+
+
+def groups_fact(stimuli: StimulusSet) -> Added:
+    """A set's hash leaves out the groups that come from its column `item`, and version 0.1.0 did not record them."""
+    groups = digest(stimuli.groups)[:16]
+    return Added(groups, before=groups)
 
 
 def _quantization(model: Model) -> str:

@@ -24,7 +24,7 @@ from pragmaprobe.runs.commands import run_alone, study_command
 from pragmaprobe.runs.folder import STAGE, RunFolder, earlier_record
 from pragmaprobe.runs.jobs import Job, Memory, carry_out, workload
 from pragmaprobe.runs.own_study import OwnContext, drop_outdated, outdated, plain_tables, require_distinct
-from pragmaprobe.runs.provenance import code_hash
+from pragmaprobe.runs.provenance import code_hash, groups_fact
 from pragmaprobe.runs.publishing import CODE, open_study, publish
 from pragmaprobe.runs.result import Analysis, Result
 from pragmaprobe.runs.run import Run
@@ -153,5 +153,7 @@ class Study(Generic[S, T]):
 
 def _input_facts(run: Run[Any, Any]) -> dict[str, Any]:
     if isinstance(run.inputs, StimulusSet | QuestionSet):
-        return {"data": {"name": run.inputs.name, "hash": run.inputs.content_hash, "credit": run.inputs.credit}}
+        data = {"name": run.inputs.name, "hash": run.inputs.content_hash, "credit": run.inputs.credit}
+        groups = {"groups_hash": groups_fact(run.inputs)} if isinstance(run.inputs, StimulusSet) else {}
+        return {"data": data | groups}
     return {"inputs_hash": joblib.hash(run.inputs)}

@@ -46,6 +46,8 @@ def read_stimuli(
                 row.cells.pop(name, None)
     written = as_stimuli(rows, factors, () if "text" in header else regions, ids_may_repeat=bool(ratings))
     named = [replace(each, group=plain(row.text(grouping))) for each, row in zip(written, rows, strict=True)]
+    if grouping == "item" and (free := [each.place for each in named if not each.group]):
+        say(f"{path}: rows with no 'item': {len(free)}, from {free[0]}. They count as items of their own.")
     # Which contexts are stock ones shows in the whole file, and may not in a sample of it.
     return tuple(
         each if each.group else replace(each, group=group, written_group="")
@@ -80,10 +82,14 @@ def as_stimuli(
 
 
 def _rows(path: Path, columns: Sequence[str], regions: Sequence[str], ratings: Sequence[str]) -> list[Row]:
-    """Dialogue corpora call the text `utterance`. Without either, the regions are the text."""
+    """Dialogue corpora call the text `utterance`. Without either, several regions are the text."""
     names = (*_FIELDS[:2], *(columns or FACTORS), *regions, *ratings, *UNITS, "item", "id", PARTICIPANT, ASK, ANSWER)
     layout, faults = Layout("stimuli", dict.fromkeys(names)), []
-    for texts in (["text"], *[["utterance"]] * ("utterance" not in (*columns, *regions)), *[regions] * bool(regions)):
+    for texts in (
+        ["text"],
+        *[["utterance"]] * ("utterance" not in (*columns, *regions)),
+        *[regions] * (len(regions) > 1),
+    ):
         try:
             rows = read_own_table(path, (*texts, *columns), layout)
         except MissingColumns as fault:
@@ -91,15 +97,28 @@ def _rows(path: Path, columns: Sequence[str], regions: Sequence[str], ratings: S
             if "text" not in faults[0].missing:
                 break
             continue
-        if texts == ["utterance"] and texts != regions:
+        if texts == ["utterance"]:
             for row in rows:
                 row.cells["text"] = row.cells.pop("utterance", None)
         elif texts == regions:
+            _require_no_sentence(path, rows, regions)
             say(f"{path} has no column 'text', so the text is its regions in this order: {', '.join(regions)}.")
         return rows
     if not set(columns) & set(faults[0].missing):
         raise faults[0]
     raise PragmaprobeError(f"{faults[0]} Or name your own factors with --factor.") from faults[0]
+
+
+def _require_no_sentence(path: Path, rows: Sequence[Row], regions: Sequence[str]) -> None:
+    """A column that holds all of a row's regions is the text under another name."""
+    for column in rows[0].cells.keys() - {"context", *regions}:
+        whole = (plain(str(row.cells.get(column))) for row in rows)
+        holds = [all(plain(row.text(name)) in text for name in regions) for row, text in zip(rows, whole, strict=True)]
+        if 2 * sum(holds) > len(rows):
+            raise PragmaprobeError(
+                f"{path} has no column 'text', and {excerpt(column)} holds the regions' words. If that is the "
+                f"sentence, add --column text={column}; if the regions alone are, add --column unused={column}."
+            )
 
 
 def _has_content(path: Path, rows: Sequence[Row], column: str) -> bool:

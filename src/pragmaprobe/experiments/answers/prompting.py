@@ -104,7 +104,7 @@ def _prepare(run: PromptingRun) -> None:
         # The notes' wording may change between versions, and no result rests on it.
         run.record.get("stimuli", {}).pop("notes", None)
         folder.pin(stimuli=materials.describe())
-        folder.note(stimuli=materials.describe() | {"notes": materials.notes})
+        folder.note(stimuli=folder.record["stimuli"] | {"notes": materials.notes})
         # Every method's prompt ends alike.
         read = {
             model.name: {

@@ -47,6 +47,10 @@ def _load(run: CheckRun) -> StimulusSet:
 def _prepare(run: CheckRun) -> None:
     """Only the last check counts, so nothing is pinned."""
     stimuli = run.inputs
+    is_new = run.record.get("data", {}).get("name") != stimuli.name
+    if is_new and run.settings.hide_texts is None and run.record.get("texts") == "shown":
+        # That choice was made for other texts.
+        run.folder.release("texts")
     run.folder.note(data={"name": stimuli.name, "hash": stimuli.content_hash, "credit": stimuli.credit}, commands=[])
 
 

@@ -20,6 +20,7 @@ from pragmaprobe.data.stimuli import FACTORS, StimulusSet
 from pragmaprobe.data.stimulus_catalogue import PUBLISHED_PER_CELL, is_capped, load_stimuli
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.experiments.options import RatingOptions, RegionOptions, StimulusOptions
+from pragmaprobe.runs.provenance import groups_fact
 from pragmaprobe.sentences import listed
 
 
@@ -51,6 +52,7 @@ class Materials:
             "sentences": len(self.stimuli),
             "factors": list(self.stimuli.factors),
             "hash": self.stimuli.content_hash,
+            "groups_hash": groups_fact(self.stimuli),
             "credit": self.stimuli.credit,
         }
 

@@ -16,7 +16,7 @@ from pragmaprobe.analysis.tables.people import Subject, rating_table
 from pragmaprobe.analysis.tables.surprisal import condition_tables, rating_tables
 from pragmaprobe.analysis.three_verdicts import with_item_verdicts, with_verdicts
 from pragmaprobe.data.regions import Region, find_regions, named_rows
-from pragmaprobe.data.tidy import Tables
+from pragmaprobe.data.tidy import Tables, without
 from pragmaprobe.data.tokens import Tokens
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.stimuli.inputs import note_text_columns
@@ -33,6 +33,7 @@ from pragmaprobe.runs.result import Analysis, Result
 from pragmaprobe.runs.run import Run
 from pragmaprobe.runs.settings import Models
 from pragmaprobe.runs.study import Study
+from pragmaprobe.sentences import listed
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,13 @@ def _place(key: Mapping[str, Any], models: Sequence[str]) -> tuple[int, bool, in
 
 
 def _incomplete(materials: Materials) -> Iterator[str]:
-    if materials.design.factors and len(groups := Pairing(materials.design).incomplete):
+    pairing = Pairing(materials.design)
+    if materials.design.factors and len(groups := pairing.incomplete):
+        between = [factor.name for factor in materials.design.factors if factor not in pairing.within]
+        other = f", or vary in {listed(between)} as the rest do not" if between else ""
         rows = np.unique(materials.design.groups, return_index=True)[1][groups].tolist()
         yield (
-            f"Items that lack a condition, which the tests leave out: {len(groups)}, "
+            f"The tests leave out items that lack a condition{other}: {len(groups)}, "
             f"beginning in {named_rows(materials.stimuli, sorted(rows))}."
         )
 
@@ -154,7 +158,7 @@ STUDY = Study(
     name="surprisal",
     settings=SurprisalSettings,
     load=_load,
-    facts=lambda run: {"data": run.inputs.materials.describe(), **DATED},
+    facts=lambda run: {"data": without(run.inputs.materials.describe(), "groups_hash"), **DATED},
     prepare=_prepare,
     stages=[lambda run: run.inputs.jobs],
     analyse=_analyse,

@@ -7,6 +7,7 @@ import numpy as np
 
 from pragmaprobe.analysis.tables.transfer import Transfer
 from pragmaprobe.data import grouping
+from pragmaprobe.data.ratings import NoRating
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.probe import ProbeSettings
@@ -16,8 +17,16 @@ from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 def load_test_set(settings: ProbeSettings, train: Materials) -> tuple[Materials, Transfer]:
     if not train.stimuli.factors:
         raise PragmaprobeError("--test tests the probes of factors; name one with --factor.")
-    options = settings.model_copy(update={"stimuli": settings.test, "factor": train.stimuli.factors, "rating": []})
-    test = load_materials(options, settings.limit, settings.sample_seed, settings.data_dir)
+
+    def load(**changes: object) -> Materials:
+        options = settings.model_copy(update={"stimuli": settings.test, "factor": train.stimuli.factors, **changes})
+        return load_materials(options, settings.limit, settings.sample_seed, settings.data_dir)
+
+    try:
+        # A file with a row for each response has its repeats joined only when its ratings are read.
+        test = load()
+    except NoRating:
+        test = load(rating=[])
     for one, other in zip(train.design.factors, test.design.factors, strict=True):
         if one.levels != other.levels:
             raise PragmaprobeError(

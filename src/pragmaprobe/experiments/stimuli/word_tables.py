@@ -12,6 +12,7 @@ import pandas as pd
 from pragmaprobe.analysis.tables.people import Subject
 from pragmaprobe.data.regions import MARKED, TEXT, Region
 from pragmaprobe.data.row_columns import row_columns, with_row_columns
+from pragmaprobe.data.scripts import ends_unspaced
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import LAST, WORD_MEASURES, Tables
 from pragmaprobe.data.tokens import Tokens
@@ -46,7 +47,9 @@ class Scored:
 def region_names(stimuli: StimulusSet, given: Sequence[str]) -> Sequence[str]:
     if given:
         return given
-    return [MARKED] if any(each.marks for each in stimuli.stimuli) else [TEXT, LAST]
+    if any(each.marks for each in stimuli.stimuli):
+        return [MARKED]
+    return [TEXT] if any(ends_unspaced(each.text) for each in stimuli.stimuli) else [TEXT, LAST]
 
 
 def word_tables(stimuli: StimulusSet, regions: Sequence[Region], scored: Mapping[Subject, Scored]) -> Tables:

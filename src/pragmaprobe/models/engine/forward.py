@@ -33,7 +33,7 @@ class CaptureSpec:
 
 
 NO_LAYERS = CaptureSpec()
-_ROWS_AT_ONCE = 32
+_ROWS_AT_ONCE = 8
 """Of predictions over the whole vocabulary, so that they stay in the processor's cache."""
 
 
@@ -91,12 +91,15 @@ def forward(
     logprobs, tokens = torch.zeros(len(items), device=model.device), torch.empty(0, 3)
     reading = watching(model, layers, read, final_norm=capture_spec.final_norm, site=capture_spec.site)
     with edited(model, items, layout, start), reading, suppress(_AllRead):
-        predicted, rows = _predicted(model, layout, model.network if network is None else network)
-        answers = torch.tensor([token for item in items for token in item.answer], device=predicted.device)
-        logprobs = answer_sums(items, predicted[rows, answers]).to(model.device)
-        if capture_spec.word_starts is not None:
-            spread = _entropy_and_space(predicted, capture_spec.word_starts)
-            tokens = torch.column_stack([predicted[rows, answers], spread[rows]])
+        logits, rows = _logits(model, layout, model.network if network is None else network)
+        answers = torch.tensor([token for item in items for token in item.answer], device=logits.device)
+        if capture_spec.word_starts is None:
+            scores = logits.log_softmax(-1)[rows, answers]
+        else:
+            totals, entropies, spaces = _summaries(logits, capture_spec.word_starts)[rows].T
+            scores = logits[rows, answers] - totals
+            tokens = torch.column_stack([scores, entropies, spaces])
+        logprobs = answer_sums(items, scores).to(model.device)
     if missed := set(layers) - set(states):
         raise PragmaprobeError(f"A pass of {model.name} never reached layer {min(missed)}; read other layers.")
     if len({each.shape for each in states.values()}) > 1:
@@ -126,7 +129,8 @@ def predictions(
     model: Model, items: Sequence[Item], layout: Layout, start: Start | None = None
 ) -> list[Float[torch.Tensor, "token vocabulary"]]:
     with edited(model, items, layout, start):
-        predicted, rows = _predicted(model, layout, model.network)
+        logits, rows = _logits(model, layout, model.network)
+    predicted = logits.log_softmax(-1)
     return [predicted[own] for own in rows.split([len(item.answer) for item in items])]
 
 
@@ -186,15 +190,18 @@ def run_trunk(model: Model, prefix: Ids) -> PrefixCache:
     return PrefixCache(len(prefix), [(layer.keys, layer.values) for layer in cache.layers])
 
 
-def _entropy_and_space(
-    predicted: Float[torch.Tensor, "place vocabulary"], word_starts: bytes
-) -> Float[torch.Tensor, "place 2"]:
-    bits = np.unpackbits(np.frombuffer(word_starts, np.uint8), count=predicted.shape[1])
-    begins_a_word, found = torch.as_tensor(bits, device=predicted.device).float(), []
-    for logprobs in predicted.split(_ROWS_AT_ONCE):
-        chances = logprobs.exp()
-        space = (chances * begins_a_word).sum(-1).clamp(min=torch.finfo(chances.dtype).tiny)
-        found.append(torch.column_stack([-(chances * logprobs).nansum(-1), space.log()]))
+def _summaries(logits: Float[torch.Tensor, "place vocabulary"], word_starts: bytes) -> Float[torch.Tensor, "place 3"]:
+    """At each place: the log of the sum that normalises it, the entropy, and the log-probability of a space."""
+    bits = np.unpackbits(np.frombuffer(word_starts, np.uint8), count=logits.shape[1])
+    begins_a_word, found = torch.as_tensor(bits, device=logits.device).float(), []
+    for piece in logits.split(_ROWS_AT_ONCE if logits.device.type == "cpu" else len(logits)):
+        highest = piece.amax(-1)
+        below = piece - highest[:, None]
+        weights = below.exp()
+        total = weights.sum(-1)
+        space = ((weights * begins_a_word).sum(-1) / total).clamp(min=torch.finfo(total.dtype).tiny)
+        entropy = total.log() - weights.mul_(below).nansum(-1) / total
+        found.append(torch.column_stack([highest + total.log(), entropy, space.log()]))
     return torch.cat(found)
 
 
@@ -205,8 +212,8 @@ def _encoded(model: Model, inputs: dict[str, Any], rows: torch.Tensor) -> dict[s
     return inputs | {"input_ids": None, "attention_mask": mask[rows], "encoder_outputs": (states[rows.cpu()],)}
 
 
-def _predicted(model: Model, layout: Layout, network: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor]:
-    """The log-probabilities at each place that predicts, and each answer token's row among them."""
+def _logits(model: Model, layout: Layout, network: torch.nn.Module) -> tuple[torch.Tensor, torch.Tensor]:
+    """In float32, at each place that predicts, and each answer token's row among them."""
     places, place_of_token = np.unique(np.concatenate(layout.predictors), return_inverse=True)
     rows, columns = np.divmod(places, layout.columns)
     inputs = layout.inputs
@@ -221,4 +228,4 @@ def _predicted(model: Model, layout: Layout, network: torch.nn.Module) -> tuple[
     wanted = logits.flatten(0, 1)
     if len(wanted) != len(places):
         wanted = wanted[torch.as_tensor(rows * logits.shape[1] + columns, device=logits.device)]
-    return wanted.float().log_softmax(-1), torch.as_tensor(place_of_token, device=logits.device)
+    return wanted.float(), torch.as_tensor(place_of_token, device=logits.device)
