@@ -95,7 +95,7 @@ def test_rsa_is_spearmans_correlation_over_pairs_from_different_items():
     layer = generator.normal(size=(24, 5)) + ratings[:, None]
     apart = pdist(groups[:, None]) > 0
     expected = stats.spearmanr(pdist(layer)[apart], pdist(ratings[:, None])[apart]).statistic
-    assert Rated.of(ratings, {"group": groups}, 0).similarity(layer)[0] == pytest.approx(expected)
+    assert Rated.of(ratings, {"group": groups}, 0).similarity([layer]).value[0] == pytest.approx(expected)
 
 
 def test_only_the_layer_that_holds_the_rating_predicts_it():

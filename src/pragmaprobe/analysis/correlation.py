@@ -1,6 +1,6 @@
 """How well a measure of each row agrees with people's ratings, and how well any measure could."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -51,36 +51,32 @@ class Rated:
         one, other = (_standard(stats.rankdata(side, axis=0) * _differ(side) if ranks else side) for side in sides)
         terms = one, other, one**2, other**2, one * other
         curve = self.resamples.curve(_pearson(*map(self.resamples.sums, terms)))
-        # A bootstrap of few or skewed items understates the error. A jackknife does less so.
-        least = np.fmax(_jackknife_error(terms, self.groups), (len(self.rows) - 3) ** -0.5)
-        return widened(curve, np.fmax(ratio(least, _fisher(curve).error), 1))
+        sums = [self._by_group(term) for term in terms]
+        least = np.fmax(_jackknife_error(sums, np.bincount(self.groups)[:, None]), (len(self.rows) - 3) ** -0.5)
+        return _at_least(curve, least)
 
-    def similarity(self, layer: Layer) -> Float[np.ndarray, "sample"]:
-        """Spearman's correlation of two rows' distance with the gap between their ratings, in each resample.
+    def similarity(self, layers: Iterable[Layer]) -> Curve:
+        """At each layer, Spearman's correlation of two rows' distance with the gap between their ratings.
 
         Pairs within an item are left out: they are alike in words, and made to differ in rating.
         """
-        layer = layer[self.rows]
-        if not varying(layer).any():
-            return np.full(len(self.resamples), np.nan)
-        distances, (gaps, *sums_of_gaps) = self._ranked(pdist(layer)), self._gaps
-        own, squares, products = (self._pair_mean(each) for each in (distances, distances**2, distances * gaps))
-        return _pearson(own, sums_of_gaps[0], squares, sums_of_gaps[1], products)
+        gaps, samples, errors = self._ranked(pdist(self.ratings[:, None]).round(12)), [], []
+        of_gaps, of_squares, pairs = map(self._summed, (gaps, gaps**2, self._apart))
+        for layer in (each[self.rows] for each in layers):
+            distances = self._ranked(pdist(layer) * varying(layer).any())
+            own, squares, products = map(self._summed, (distances, distances**2, distances * gaps))
+            weighted, by_group = zip(own, of_gaps, squares, of_squares, products, strict=True)
+            samples.append(_pearson(*(ratio(each, pairs[0]) for each in weighted)))
+            errors.append(_jackknife_error(by_group, pairs[1], shares=2).item())
+        return _at_least(self.resamples.curve(np.transpose(samples)), np.array(errors))
 
     @cached_property
     def _apart(self) -> np.ndarray:
         return pdist(self.groups[:, None]) > 0
 
     @cached_property
-    def _weights(self) -> tuple[Float[np.ndarray, "sample row"], Float[np.ndarray, "sample"]]:
-        """Each row's, and the total of the pairs that count."""
-        weights = self.resamples.sums(np.eye(len(self.rows)))
-        return weights, np.vecdot(weights @ squareform(self._apart), weights)
-
-    @cached_property
-    def _gaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        gaps = self._ranked(pdist(self.ratings[:, None]).round(12))
-        return gaps, self._pair_mean(gaps), self._pair_mean(gaps**2)
+    def _weights(self) -> Float[np.ndarray, "sample row"]:
+        return self.resamples.sums(np.eye(len(self.rows)))
 
     def _ranked(self, distances: np.ndarray) -> np.ndarray:
         ranks = np.zeros(len(distances))
@@ -88,9 +84,13 @@ class Rated:
             ranks[self._apart] = _standard(stats.rankdata(distances[self._apart])[:, None])[:, 0]
         return ranks
 
-    def _pair_mean(self, pairs: np.ndarray) -> np.ndarray:
-        weights, total = self._weights
-        return ratio(np.vecdot(weights @ squareform(pairs), weights), total)
+    def _summed(self, pairs: np.ndarray) -> tuple[Float[np.ndarray, "sample"], Float[np.ndarray, "group 1"]]:
+        """A value of each pair: in each resample, and over the pairs that each group is in."""
+        square = squareform(pairs.astype(float))
+        return np.vecdot(self._weights @ square, self._weights), self._by_group(square.sum(1, keepdims=True))
+
+    def _by_group(self, values: Float[np.ndarray, "row column"]) -> Float[np.ndarray, "group column"]:
+        return pd.DataFrame(values).groupby(self.groups).sum().to_numpy()
 
 
 def widened(curve: Curve, factor: np.ndarray | float) -> Curve:
@@ -151,12 +151,15 @@ def _pearson(
     return np.clip(ratio(products - one * other, spread), -1, 1)
 
 
-def _jackknife_error(terms: Sequence[np.ndarray], groups: Codes) -> np.ndarray:
-    """On Fisher's scale, from the correlation without each group in turn."""
-    sizes = np.bincount(groups)[:, None]
-    sums = (pd.DataFrame(term).groupby(groups).sum().to_numpy() for term in terms)
-    without = _pearson(*(ratio(own.sum(0) - own, len(groups) - sizes) for own in sums))
+def _jackknife_error(sums: Sequence[np.ndarray], sizes: np.ndarray, shares: int = 1) -> np.ndarray:
+    """On Fisher's scale, from the correlation without each group in turn. A pair is in the sums of two groups."""
+    without = _pearson(*(ratio(own.sum(0) / shares - own, sizes.sum() / shares - sizes) for own in sums))
     return np.sqrt((len(sizes) - 1) * np.arctanh(np.clip(without, -_ALMOST_ONE, _ALMOST_ONE)).var(0))
+
+
+def _at_least(curve: Curve, error: np.ndarray) -> Curve:
+    """A bootstrap of few or skewed items understates a correlation's error. A jackknife does less so."""
+    return widened(curve, np.fmax(ratio(error, _fisher(curve).error), 1))
 
 
 def _fisher(curve: Curve) -> Curve:

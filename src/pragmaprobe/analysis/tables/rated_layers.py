@@ -74,8 +74,7 @@ class Ratings:
             curve = self.rated(name, seed, False).correlation(values * activations.defined, ranks=ranks)
             yield measure, "spearman" if ranks else "pearson", widened(curve, np.sqrt(SHARED_TRAINING))
         rated, scale = self.rated(name, seed, True), standardised if activations.scale else np.asarray
-        samples = [rated.similarity(scale(layer)) for layer in layers_of(activations.values)]
-        yield RSA, "spearman", rated.resamples.curve(np.transpose(samples))
+        yield RSA, "spearman", rated.similarity(map(scale, layers_of(activations.values)))
 
     def _of(self, rows: pd.DataFrame) -> Curve:
         first = rows.iloc[0]
