@@ -16,7 +16,7 @@ import pragmaprobe as pp
 from pragmaprobe.models.devices import pick_device, pick_dtype
 from pragmaprobe.models.random_init import random_init
 
-RACES = {"templated": "capture", "raw": "capture"} | {
+RACES = {"templated": "capture", "raw": "capture", "pieces": "surprisal"} | {
     name: name for name in ("scoring", "sweep", "generation", "probes", "rerun", "patching", "surprisal")
 }
 

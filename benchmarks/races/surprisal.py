@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 import transformers
 from minicons.scorer import IncrementalLMScorer
+from tokenizers.pre_tokenizers import Metaspace
 from tokenizers.processors import TemplateProcessing
 
 import pragmaprobe as pp
@@ -24,11 +25,13 @@ def surprisal(model: pp.Model) -> Iterator[Race]:
     texts = _rows()
     yield _race(f"Surprisal, {ROWS} rows", model, texts, target=2, corrected=True)
     yield _race("The same, plain", model, texts, target=2, corrected=False)
-    for corrected in (True, False):
-        kind = "corrected" if corrected else "plain"
-        yield _race(
-            f"SentencePiece, 16 rows, {kind}", _with_pieces(model), texts[:16], target=None, corrected=corrected
-        )
+
+
+def pieces(model: pp.Model) -> Iterator[Race]:
+    """A check of agreement, more than of speed."""
+    small = _with_pieces(model)
+    for kind in ("corrected", "plain"):
+        yield _race(f"SentencePiece, 16 rows, {kind}", small, _rows()[::25], target=None, corrected=kind != "plain")
 
 
 def _rows() -> list[str]:
@@ -46,12 +49,16 @@ def _rows() -> list[str]:
 
 def _with_pieces(model: pp.Model) -> pp.Model:
     tokenizer = transformers.AutoTokenizer.from_pretrained(PIECES)
-    # As in Llama's tokenizer, a text has a start token and no end token.
+    # As in Llama 2's tokenizer, a text has no end token, and a lone space is a token. minicons finds the mark of a
+    # word's start by that, and otherwise leaves out its correction.
+    tokenizer.backend_tokenizer.pre_tokenizer, tokenizer.backend_tokenizer.normalizer = Metaspace(), None
     start = [(tokenizer.bos_token, tokenizer.bos_token_id)]
     tokenizer.backend_tokenizer.post_processor = TemplateProcessing(single="<s> $A", special_tokens=start)
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     torch.manual_seed(0)
-    network = transformers.LlamaForCausalLM(transformers.LlamaConfig(len(tokenizer), initializer_range=0.2, **sizes))
+    network = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.2, **sizes)
+    )
     return pp.load_model(network.eval().to(model.device, model.dtype), tokenizer=tokenizer)
 
 

@@ -250,7 +250,7 @@ def test_check_items_names_every_fault_at_once_and_takes_the_mended_file(tmp_pat
     items(8).replace({"Irony": {"literal": "ironic"}}).to_csv(tmp_path / "a.csv", index=False)
     assert list(failed(pp.check_items(**options))) == ["every condition has rows"]
     items(8).to_csv(tmp_path / "a.csv", index=False)
-    assert "Write more items" in failed(pp.check_items(**options))["enough items"]
+    assert "Write more items" in failed(pp.check_items(**options))["there are enough items"]
 
 
 def test_check_items_tests_a_models_tokens_and_its_effect(model, tmp_path):

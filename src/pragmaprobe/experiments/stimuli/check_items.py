@@ -58,7 +58,7 @@ def _analyse(run: CheckRun) -> Analysis:
     checks = list(_checks(run, with_weights=True))
     failed = [check for check in checks if not check.passes]
     lines = [f"{run.inputs.name} passes {len(checks) - len(failed)} of {len(checks)} checks."]
-    lines += [f"Not passed: {check.check}. {check.summary}" for check in failed]
+    lines += [f"Failed the check that {check.check}. {check.summary}" for check in failed]
     if not run.inputs.factors:
         lines.append("No factor was checked; name them with --factor.")
     return Analysis({"checks": _table(checks)}, "\n".join(lines))
