@@ -149,6 +149,11 @@ def test_a_row_for_each_participant_becomes_one_with_its_responses():
     assert row_columns(stimuli).to_dict("list") == {"rating": [12, 22], "list": ["x", "x"]}
 
 
+def test_an_items_number_may_be_typed_in_either_width():
+    rows = pd.DataFrame({"text": list("abcd"), "Item": ["12", "１２", "3", "3"]})
+    assert pp.load_stimuli(rows).groups == ["12", "12", "3", "3"]
+
+
 def test_other_columns_keep_what_they_say():
     rows = pd.DataFrame({"text": ["a", "b"], "code": ["007", "8"], "v": ["1.1", "1.10"], "n": ["2.50", ""]})
     columns = row_columns(pp.load_stimuli(rows))

@@ -98,7 +98,9 @@ def enough_items(design: Design, tests: int) -> Check:
         f"There are {items:,} items in each condition. For an {POWER:.0%} chance in a paired test, corrected for "
         f"{tests} {'test' if tests == 1 else 'tests'}, a large effect ({LARGE} standard deviations) needs {large}, and a medium one ({MEDIUM}) {medium}."
     )
-    return Check("there are enough items", bool(items >= large), needs + ("" if items >= large else " Write more items."))
+    return Check(
+        "there are enough items", bool(items >= large), needs + ("" if items >= large else " Write more items.")
+    )
 
 
 def giveaways(stimuli: StimulusSet, design: Design, seed: int) -> Iterator[Check]:

@@ -14,6 +14,8 @@ from pragmaprobe.progress import say
 
 # Before a digit, a point or a hyphen is part of a number, but 1.0 is how pandas writes 1.
 _EASILY_MISSED = regex.compile(r"(?<=\d)\.0$|[\p{Format}\s]|\p{Punctuation}(?!\d)")
+_WIDE = {ord("\N{FULLWIDTH DIGIT ZERO}") + digit: str(digit) for digit in range(10)}
+"""A Japanese or Chinese keyboard types digits in either width."""
 
 
 def spell_alike(path: Path, rows: Sequence[Row], columns: Collection[str]) -> None:
@@ -22,7 +24,7 @@ def spell_alike(path: Path, rows: Sequence[Row], columns: Collection[str]) -> No
         first: dict[str, str] = {}
         for row in rows:
             if column in row.cells:
-                row.cells[column] = first.setdefault(plain(row.text(column)), row.text(column))
+                row.cells[column] = first.setdefault(plain(row.text(column)).translate(_WIDE), row.text(column))
         name_lookalikes(path, column, first.values())
 
 

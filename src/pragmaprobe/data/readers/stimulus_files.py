@@ -11,7 +11,7 @@ from pragmaprobe.data.questions import plain
 from pragmaprobe.data.ratings import PARTICIPANT
 from pragmaprobe.data.readers.columns import Layout, read_own_table
 from pragmaprobe.data.readers.messages import turns_in
-from pragmaprobe.data.readers.spellings import name_lookalikes
+from pragmaprobe.data.readers.spellings import spell_alike
 from pragmaprobe.data.readers.tables import MissingColumns, Row, column_name, group_column
 from pragmaprobe.data.readers.workbooks import Shown
 from pragmaprobe.data.regions import BUILT_IN
@@ -36,8 +36,7 @@ def read_stimuli(
     factors = tuple(factors) or (FACTORS if set(FACTORS) <= set(header) else ())
     columns = list(map(column_name, factors))
     grouping = "group" if "item" in columns else group_column(rows)
-    for column in (*columns, grouping, "task", "frame"):
-        name_lookalikes(path, column, {plain(row.text(column)): row.text(column) for row in rows}.values())
+    spell_alike(path, rows, (*columns, grouping, "task", "frame"))
     for row in rows:
         row.cells.update({name: cell.number for name in ratings if isinstance(cell := row.cells.get(name), Shown)})
     for name in header:
