@@ -96,7 +96,8 @@ def enough_items(design: Design, tests: int) -> Check:
     )
     needs = (
         f"There are {items:,} items in each condition. For an {POWER:.0%} chance in a paired test, corrected for "
-        f"{tests} {'test' if tests == 1 else 'tests'}, a large effect ({LARGE} standard deviations) needs {large}, and a medium one ({MEDIUM}) {medium}."
+        f"{tests} {'test' if tests == 1 else 'tests'}, a large effect ({LARGE} standard deviations) needs {large}, "
+        f"and a medium one ({MEDIUM}) {medium}."
     )
     return Check(
         "there are enough items", bool(items >= large), needs + ("" if items >= large else " Write more items.")
