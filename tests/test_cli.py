@@ -22,6 +22,8 @@ from tests import planted, tiny
 MODULE = [sys.executable, "-m", "pragmaprobe.experiments.layer_depth"]
 STUDIES = [
     "layer_depth",
+    "check_items",
+    "surprisal",
     "crossover",
     "probe",
     "compare",

@@ -38,6 +38,8 @@ SMALL |= {"length_tokenizer": "words", "device": tiny.DEVICE}
 
 def small(settings, options):
     own = {name: value for name, value in SMALL.items() if name in settings.model_fields}
+    if "site" in settings.model_fields:
+        del own["pool"]
     if "irony" in str(options.get("stimuli")) or "scalar:" in str(options.get("stimuli")):
         own["limit"] = 24
     if options.get("listener"):

@@ -82,7 +82,9 @@ def with_item_verdicts(rows: pd.DataFrame, bound: float) -> pd.DataFrame:
 
 
 def _correlations(rows: pd.DataFrame, bound: float, tables: Tables) -> pd.DataFrame:
-    """By layer they have a band, and otherwise a corrected test."""
+    """By layer they have a band, and otherwise a corrected test. Those of `human-study` are no tests."""
+    if "low" not in rows:
+        return rows
     return (_bands if "band_low" in rows else _tests)(rows, bound, tables)
 
 

@@ -1,6 +1,7 @@
 """Set each probe against its baselines, and against the same probe before its region, paired by row."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -19,14 +20,14 @@ def probe_contrasts(
 ) -> Iterator[Piece]:
     """A bag of words has one row of hits, which every layer is set against."""
     keys = list(filter(hits.__contains__, _KEY))
-    for values, own in hits.groupby(keys, sort=False):
-        key = dict(zip(keys, values, strict=True))
-        resamples = resample(test if test and key["split"] == TEST else design, key["seed"])
-        rivals = [] if baselines is None else where(baselines, **key).groupby("baseline", sort=False)
-        for baseline, rival in rivals:
-            columns = change_columns(accuracy_change(unpacked_hits(own), unpacked_hits(rival), resamples), "advantage")
-            yield "advantages", pd.DataFrame({**key, "baseline": baseline, "layer": own["layer"], **columns})
-        if "region" in key and len(rival := where(hits, **key | {"region": before(key["region"])})):
-            columns = change_columns(accuracy_change(unpacked_hits(own), unpacked_hits(rival), resamples))
-            against = before(key["region"])
-            yield "region_contrasts", pd.DataFrame({**key, "against": against, "layer": own["layer"], **columns})
+
+    def change(key: dict[str, Any], rival: pd.DataFrame, name: str, **against: object) -> pd.DataFrame:
+        own, resamples = where(hits, **key), resample(test if test and key["split"] == TEST else design, key["seed"])
+        columns = change_columns(accuracy_change(unpacked_hits(own), unpacked_hits(rival), resamples), name)
+        return pd.DataFrame({**key, **against, "layer": own["layer"], **columns})
+
+    for (*values, baseline), rival in () if baselines is None else baselines.groupby([*keys, "baseline"], sort=False):
+        yield "advantages", change(dict(zip(keys, values, strict=True)), rival, "advantage", baseline=baseline)
+    for key in hits[keys].drop_duplicates().to_dict("records") if "region" in keys else ():
+        if len(rival := where(hits, **key | {"region": before(key["region"])})):
+            yield "region_contrasts", change(key, rival, "change", against=before(key["region"]))
