@@ -27,18 +27,21 @@ def surprisal_sentences(tables: Tables) -> Iterator[str]:
                 f"In {subject.series}, the correlation of {name} at {row['region']!r} with {row['rating']!r} is "
                 f"{correlation_clause(row)}, over {row['rows']:,} rows."
             )
-        for row in (
-            rows_of(tables, "means", **key).head(_MOST_NAMED).itertuples() if effects.empty and people.empty else ()
-        ):
-            mean = interval((row.mean, row.low, row.high), ".2f")
-            condition = "" if row.condition == "all" else f" in {row.condition}"
-            yield f"In {subject.series}, the mean {name} at {row.region!r}{condition} is {mean} bits."
+        if effects.empty and people.empty:
+            yield from _means(rows_of(tables, "means", **key), subject.series, name)
         for region, count in own[own[measure].isna()].groupby("region", sort=False).size().items():
             yield f"In {count:,} rows, {region!r} has no value, as nothing comes before it; --bos gives it one."
     if len(tests := rows_of(tables, "correlation_contrasts")):
         yield from contrast_sentences(tests[tests["measure"].isin([SURPRISAL, PSEUDO])])
     if "ratings" in tables:
         yield from ceiling_sentences(tables["ratings"])
+
+
+def _means(means: pd.DataFrame, model: str, measure: str) -> Iterator[str]:
+    for row in means.head(_MOST_NAMED).itertuples():
+        condition = "" if row.condition == "all" else f" in {row.condition}"
+        mean = interval((row.mean, row.low, row.high), ".2f")
+        yield f"In {model}, the mean {measure} at {row.region!r}{condition} is {mean} bits."
 
 
 def _effects(effects: pd.DataFrame, corrected: pd.DataFrame, model: str, measure: str) -> Iterator[str]:
@@ -55,7 +58,6 @@ def _effects(effects: pd.DataFrame, corrected: pd.DataFrame, model: str, measure
     if len(found) > _MOST_NAMED:
         yield f"{len(found) - _MOST_NAMED} more effects are in effects.csv."
     yield from verdict_sentences(effects, "tests", in_points=False, unit=" bits")
-    if len(corrected) == len(effects) and (
-        changed := (corrected["reliable"].values != effects["reliable"].values).sum()
-    ):
+    changed = (corrected["reliable"].values != effects["reliable"].values).sum() if len(corrected) else 0
+    if changed:
         yield f"With the correction for the word's end, significance changes in {changed} of these tests."

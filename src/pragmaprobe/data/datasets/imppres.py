@@ -12,7 +12,8 @@ from pragmaprobe.errors import PragmaprobeError, excerpt
 
 CREDIT = (
     "IMPPRES (Jeretic et al. 2020), generated and labelled by its authors' templates; CC BY-NC 4.0. The gold is the "
-    "pragmatic label, and the question is in our wording."
+    "pragmatic label, and the question is in our wording. The labels are uneven: False is right in 79% of the "
+    "implicature rows, so a model can pass chance by always saying it."
 )
 REPOSITORY = "https://raw.githubusercontent.com/facebookresearch/Imppres/fd6e319aaff00df04bd410078239f2fee555fbfa"
 SPLITS = ("test", "implicature", "presupposition")
