@@ -48,7 +48,7 @@ class Check:
 
 def complete_items(stimuli: StimulusSet, design: Design) -> Check:
     pairing, name = Pairing(design), "every item has every condition"
-    between = [factor.name for factor in design.factors if factor not in pairing.within]
+    between = [factor.name for factor in pairing.between]
     if not pairing.within:
         return Check(
             name,

@@ -32,10 +32,14 @@ class Pairing:
         levels = (np.bincount(np.unique([groups, factor.codes], axis=1)[0]) for factor in self.design.factors)
         return [factor for factor, own in zip(self.design.factors, levels, strict=True) if np.mean(own > 1) > _STRAYS]
 
+    @property
+    def between(self) -> list[Factor]:
+        return [factor for factor in self.design.factors if factor not in self.within]
+
     @cached_property
     def lists(self) -> Int[np.ndarray, "cell"]:
         """Cells with the same number differ only in factors that vary within items."""
-        between = [self.design.cell_levels(each) for each in self.design.factors if each not in self.within]
+        between = [self.design.cell_levels(each) for each in self.between]
         return np.unique([0 * self.design.cell_sizes, *between], axis=1, return_inverse=True)[1].ravel()
 
     def cell_means(self, values: Float[np.ndarray, "item"]) -> Float[np.ndarray, "group cell"]:

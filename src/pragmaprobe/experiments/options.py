@@ -82,7 +82,7 @@ class StimulusSettings(RegionOptions, VerdictOptions, Settings):
 class WordSettings(RegionOptions, RatingOptions, VerdictOptions, Settings):
     """For the studies that score words. Regions and ratings are read from those scores, and can change freely."""
 
-    # bfloat16 moves a word's surprisal by hundredths of a bit, differently in each batch.
+    # bfloat16 keeps under three digits, and its rounding would enter small differences in surprisal.
     defaults: ClassVar = {"dtype": "float32"}
     resumes: ClassVar = {"region": "ignore", "rating": "ignore", "seed": "ignore"}
 

@@ -45,7 +45,6 @@ class Ratings:
         pieces = [
             activations.by_layer({"rating": name, "measure": measure, "statistic": kind}, samples=packed_curve(curve))
             for name in self.means
-            if self.rated(name, activations.seed, False)
             for measure, kind, curve in self._curves(name, activations)
         ]
         return {SAMPLES: pd.concat(pieces, ignore_index=True)} if pieces else {}

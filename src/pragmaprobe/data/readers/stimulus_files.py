@@ -143,27 +143,27 @@ def _words(row: Row, pieces: Sequence[str]) -> dict[str, Any]:
     """The fields of a stimulus that say what is read."""
     turns, cell = turns_in(row, "context"), row.cells.get("context")
     lines: list[Any] = [content for _, content in turns] or (cell if isinstance(cell, list) else [cell])
-    context, marks = _unmarked(row, "context", "\n".join(row.as_text(line, "context") for line in lines), 0)
+    context, marks = _unmarked(row, "context", "\n".join(row.as_text(line, "context") for line in lines))
     text, spans = "", {}
     for column in pieces or ["text"]:
-        words = _unmarked(row, column, row.text(column), 0)[0]
+        words, own = _unmarked(row, column, row.text(column))
         if not words:
             raise row.fault(f"{column!r} is empty; fill it in on every row")
         text += space_between(text, words) if text else ""
         start = len(context) + len(text)
-        marks += _unmarked(row, column, row.text(column), start)[1]
+        marks += tuple((start + first, start + last) for first, last in own)
         text, spans[column] = text + words, (start, start + len(words))
-    turns = tuple((role, _unmarked(row, "context", content, 0)[0]) for role, content in turns)
+    turns = tuple((role, _unmarked(row, "context", content)[0]) for role, content in turns)
     return {"context": context, "turns": turns, "text": text, "marks": marks, "spans": spans if pieces else {}}
 
 
-def _unmarked(row: Row, column: str, written: str, start: int) -> tuple[str, tuple[Span, ...]]:
+def _unmarked(row: Row, column: str, written: str) -> tuple[str, tuple[Span, ...]]:
     """Double brackets mark some words for the researcher, and are not for the model to read."""
     parts = _MARKED.split(written)
     text = "".join(parts)
     if "[[" in text or "]]" in text:
         raise row.fault(f"{column!r} has a [[ or ]] without its partner; mark words [[like this]]")
-    marks, place = [], start - (len(text) - len(text.lstrip()))
+    marks, place = [], len(text.lstrip()) - len(text)
     for index, part in enumerate(parts):
         if index % 2 and part.strip():
             marks.append((place + len(part) - len(part.lstrip()), place + len(part.rstrip())))

@@ -121,7 +121,7 @@ def _place(key: Mapping[str, Any], models: Sequence[str]) -> tuple[int, bool, in
 def _incomplete(materials: Materials) -> Iterator[str]:
     pairing = Pairing(materials.design)
     if materials.design.factors and len(groups := pairing.incomplete):
-        between = [factor.name for factor in materials.design.factors if factor not in pairing.within]
+        between = [factor.name for factor in pairing.between]
         other = f", or vary in {listed(between)} as the rest do not" if between else ""
         rows = np.unique(materials.design.groups, return_index=True)[1][groups].tolist()
         yield (
