@@ -17,7 +17,7 @@ from pragmaprobe.models.devices import pick_device, pick_dtype
 from pragmaprobe.models.random_init import random_init
 
 RACES = {"templated": "capture", "raw": "capture", "pieces": "surprisal"} | {
-    name: name for name in ("scoring", "sweep", "generation", "probes", "rerun", "patching", "surprisal")
+    name: name for name in ("scoring", "sweep", "generation", "probes", "rerun", "patching", "interchange", "surprisal")
 }
 
 

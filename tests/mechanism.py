@@ -18,7 +18,7 @@ SIZES = {"hidden_size": 64, "num_hidden_layers": 4, "num_key_value_heads": 4, "h
 
 
 @torch.no_grad()
-def network(*, uses_intent=True):
+def network(*, uses_intent=True, copies_cue=True):
     unrotated = {"rope_type": "default", "rope_theta": 1e12}
     net = tiny.network(**SIZES, tie_word_embeddings=False, initializer_range=0.1, rope_parameters=unrotated)
     token = tiny.tokenizer().convert_tokens_to_ids
@@ -44,7 +44,7 @@ def network(*, uses_intent=True):
         reader.weight[:16] = 0
     copier.o_proj.weight[:, :16] = 0
     copier.q_proj.weight[7, CONSTANT], copier.k_proj.weight[7, IS_CUE] = 1, 20
-    copier.v_proj.weight[0, CUE] = copier.o_proj.weight[INTENT, 0] = 1
+    copier.v_proj.weight[0, CUE], copier.o_proj.weight[INTENT, 0] = 1, copies_cue
 
     user = net.model.layers[2].mlp
     user.gate_proj.weight[0] = user.up_proj.weight[0] = user.down_proj.weight[:, 0] = 0
@@ -83,3 +83,18 @@ def sentences(count=40):
         for form, mark in (("declarative", "."), ("interrogative", "?"))
         for intent, cue in (("assertive", "Q"), ("request", "Z"))
     )
+
+
+def crossed(count=24, extras=("",)):
+    """The cue alone gives the answer, and the sign is crossed with it. An item's contexts differ in length."""
+    draw, rows = np.random.default_rng(2).choice, []
+    for item in range(count):
+        texts = {sign: f"{' '.join(draw(WORDS, 2))} {extras[item % len(extras)]}{sign}" for sign in ".?"}
+        for length, (cue, answer, other) in enumerate((("Q", "K", "K."), ("Z", "J", "J."))):
+            context = " ".join([*draw(WORDS, 2 + (item + length) % 3), cue])
+            rows += [
+                {"item": item, "cue": cue, "sign": sign, "context": context, "text": text, "ask": " Yes:"}
+                | {"answer": answer, "other_ask": " So:", "other_answer": other}
+                for sign, text in texts.items()
+            ]
+    return pd.DataFrame(rows)

@@ -10,8 +10,8 @@ import pragmaprobe as pp
 from pragmaprobe.data.pairs import Pair, pairs_of
 from pragmaprobe.interventions.examples import Examples
 from pragmaprobe.interventions.heads import bridged
-from pragmaprobe.interventions.patching import Site, difference, sites
-from pragmaprobe.models.engine.layerwise import LayerwisePass
+from pragmaprobe.interventions.patching import Site, difference, interchange, sites
+from pragmaprobe.models.engine.recording import record
 from pragmaprobe.models.prompts import Prompter
 from races.timing import Peer, Race, largest_gap
 
@@ -25,14 +25,14 @@ def prepared(model: pp.Model, pair: Pair) -> tuple[Examples, list[Site]]:
 
 def ours(model: pp.Model, pair: Pair) -> np.ndarray:
     examples, places = prepared(model, pair)
-    layerwise, found = LayerwisePass(model, examples.items), []
+    recording, found = record(model, examples.items, range(1, model.depth + 1)), []
     for layer in range(1, model.depth + 1):
         items = [
-            replace(twins[0], edits=(difference(layerwise, layer, site, twins, into=0),))
+            replace(twins[0], edits=(interchange(layer, site.starts[0], difference(recording, layer, site, twins, 0)),))
             for site in places
             for twins in zip(*examples.items_by_prompt, strict=True)
         ]
-        found.append(layerwise.finish(items).logprobs)
+        found.append(recording.finish(model, items))
     return np.array(found)
 
 

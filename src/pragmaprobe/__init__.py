@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pragmaprobe.experiments.answers.lnrs import lnrs_study as lnrs_study
     from pragmaprobe.experiments.answers.prompting import prompting as prompting
     from pragmaprobe.experiments.edits.intervene import intervene as intervene
+    from pragmaprobe.experiments.edits.trace import trace as trace
     from pragmaprobe.experiments.stimuli.check_items import check_items as check_items
     from pragmaprobe.experiments.stimuli.compare import compare as compare
     from pragmaprobe.experiments.stimuli.compare import compare_from_states as compare_from_states
@@ -120,6 +121,7 @@ _HOMES = {
     "steer": "interventions.steering",
     "surprisal": "models.surprisal",
     "surprisal_study": "experiments.stimuli.surprisal",
+    "trace": "experiments.edits.trace",
     "tune": "experiments.tuned.tune",
     "tuning_study": "experiments.tuned.tuning_study",
 }

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from tests import planted, tiny, tiny_vision
+from tests import mechanism, planted, tiny, tiny_vision
 from tests.server import prompt_of, serving
 
 HOSTILE = ["</script><script>window.broken = 1</script>", "$x_1$ & 50%", "=1+1", "NA", "<|end|>", "\\input{x} ~^#"]
@@ -34,6 +34,7 @@ def write_texts(folder):
     sentences["form"] = sentences["form"].map({"declarative": "NA", "interrogative": "=$x_1$</script>"})
     sentences.to_csv(folder / "sentences.csv", index=False)
     sentences.assign(**{"=score": range(16), "=note": HOSTILE[2]}).to_csv(folder / "rated.csv", index=False)
+    mechanism.crossed(8, HOSTILE).to_csv(folder / "crossed.csv", index=False)
     (folder / "train.jsonl").write_text(_questions(range(6)))
     (folder / "test.jsonl").write_text(_questions(range(6, 10)))
     answers = [(n, name, HOSTILE[n], "gold", HOSTILE[n + k]) for n in range(3) for k, name in enumerate(["NA", "=b"])]
@@ -61,6 +62,7 @@ def inputs(tmp_path_factory, scripted_judge):
     model = tiny.save(folder / "$x_1$", max_position_embeddings=2048)
     other = tiny.save(folder / "NA", max_position_embeddings=2048, initializer_range=0.3)
     judge = tiny.save_entailer(folder / "judge")
+    tuned = [mechanism.save(folder / name, uses_intent=uses) for name, uses in (("=a", 0.5), ("$b$", 1))]
     write_texts(folder)
 
     stimuli, test = {"stimuli": folder / "sentences.csv"}, {"test": folder / "test.jsonl"}
@@ -81,12 +83,14 @@ def inputs(tmp_path_factory, scripted_judge):
         "judge-audit": {"judge": judge, "limit": 4, **tiny.EXACT},
         "human-study": {"answers": folder / "answers.csv", "raters": 2, "raters_per_question": 2},
         "intervene": one | test | stimuli | brief | _INTERVENTION | {"train": folder / "train.jsonl", "tuned": other},
+        "trace": {"model": tuned, "stimuli": folder / "crossed.csv", **tiny.EXACT} | _TRACE,
         "refgame": {"model": tiny_vision.save(folder / "speaker"), **tiny.EXACT} | brief | _GAME,
     }
 
 
 _INTERVENTION = {"layers": "2", "pairs": 2, "shuffles": 2, "strength": 1, "least_gap": 1e-6, "window": 3}
 _INTERVENTION["method"] = ["steer", "erase", "patch", "lens", "graft"]
+_TRACE = {"factor": ["cue", "sign"], "layers": "2", "das_steps": 2, "other_stimuli": "none"}
 _GAME = {"limit": 4, "pool": 3, "samples": 1, "lora": 2, "batch_size": 2, "objective": "dpo", "checkpoint_steps": 1}
 
 

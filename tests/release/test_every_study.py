@@ -195,6 +195,7 @@ WITH_TEXTS = {
     "lnrs": "verdicts reason",
     "surprisal": "words word",
     "intervene": "sample_answers answer",
+    "trace": "pairs ask",
     "refgame": "captions caption",
 }
 
@@ -229,7 +230,7 @@ def test_exported_latex_goes_when_the_study_runs_again_and_the_users_own_stays(r
 COMPARISONS = {
     **dict.fromkeys(("layer-depth", "tuning-study", "evaluate", "prompting"), "contrasts"),
     **{"crossover": "crossovers", "probe": "advantages", "compare": "model_contrasts"},
-    **{"intervene": "claims", "refgame": "wins", "surprisal": "correlations"},
+    **{"intervene": "claims", "refgame": "wins", "surprisal": "correlations", "trace": "trace"},
 }
 
 

@@ -78,7 +78,12 @@ def _bands(rows: pd.DataFrame, bound: float | pd.Series, tables: Tables) -> pd.D
 
 def with_item_verdicts(rows: pd.DataFrame, bound: float) -> pd.DataFrame:
     """For effects in bits. There a bound of 0.05 is that of a word that becomes 5% more probable."""
-    return _judged(rows, rows["reliable"], rows["low"], rows["high"], float(np.log2(1 + bound)))
+    return with_bound(rows, float(np.log2(1 + bound)))
+
+
+def with_bound(rows: pd.DataFrame, bound: float | pd.Series) -> pd.DataFrame:
+    """For a table with `reliable`, `low` and `high`, and a bound in their own unit."""
+    return _judged(rows, rows["reliable"], rows["low"], rows["high"], bound)
 
 
 def _correlations(rows: pd.DataFrame, bound: float, tables: Tables) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from pragmaprobe.data import sources
-from pragmaprobe.data.datasets import direct, scalar, speech_acts, switchboard
+from pragmaprobe.data.datasets import crossed_sets, direct, scalar, speech_acts, switchboard
 from pragmaprobe.data.datasets.broken_rows import sound
 from pragmaprobe.data.licences import note_loaded, origin
 from pragmaprobe.data.questions import plain
@@ -79,6 +79,8 @@ def _load(
         return _with_factors(replace(loaded, name=source), factors or loaded.factors)
     if name in _BUNDLED:
         rows, own, credit = speech_acts.rows(name), FACTORS, speech_acts.CREDIT.format(name)
+    elif crossed := crossed_sets.named(name):
+        rows, own, credit = crossed_sets.rows(name), crossed.factors, crossed_sets.CREDIT.format(name)
     elif name in _PUBLISHED:
         read, own, credit = _PUBLISHED[name]
         rows, left_out = sound(read(data_dir))
@@ -87,7 +89,7 @@ def _load(
         stimuli, found = read_stimuli(path, factors, regions, ratings)
         return StimulusSet(source, found, stimuli)
     else:
-        known = ", ".join((*_BUNDLED, *_PUBLISHED))
+        known = ", ".join((*_BUNDLED, *crossed_sets.SETS, *_PUBLISHED))
         raise PragmaprobeError(f"{source!r} is neither a file nor a known set; the sets are {known}.")
     sources.note_namesake(source)
     if not rows:
@@ -100,12 +102,20 @@ def _load(
 
 
 def _with_factors(loaded: StimulusSet, factors: tuple[str, ...]) -> StimulusSet:
-    own = [column_name(factor) for factor in loaded.factors]
-    if missing := [factor for factor in factors if column_name(factor) not in own]:
+    """Any other column that every row has filled in can become a factor."""
+    own, wanted = list(map(column_name, loaded.factors)), list(map(column_name, factors))
+    rows = [{**each.columns, **dict(zip(own, each.levels, strict=True))} for each in loaded.stimuli]
+    if missing := [factor for factor in factors if not all(row.get(column_name(factor)) for row in rows)]:
         raise PragmaprobeError(
             f"{loaded.name} has no factor {missing[0]!r}; it has {' and '.join(loaded.factors) or 'none'}. Name the "
             "factors in load_stimuli."
         )
-    places = [own.index(column_name(factor)) for factor in factors]
-    stimuli = tuple(replace(each, levels=tuple(each.levels[place] for place in places)) for each in loaded.stimuli)
+    stimuli = tuple(
+        replace(
+            each,
+            levels=tuple(plain(row[column]) for column in wanted),
+            columns={name: cell for name, cell in row.items() if name not in wanted},
+        )
+        for each, row in zip(loaded.stimuli, rows, strict=True)
+    )
     return replace(loaded, factors=factors, stimuli=stimuli)

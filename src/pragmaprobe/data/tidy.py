@@ -30,6 +30,26 @@ REGRESSION, RSA = "regression", "rsa"
 """Two of the ways to set a layer against ratings."""
 TEST = "test"
 """The split of a probe that is tested on another file."""
+WHOLE, MEAN, PROBE, DAS, SHUFFLED = TRACE_METHODS = "whole", "mean", "probe", "das", "shuffled"
+METHOD_NAMES = {
+    WHOLE: "whole state",
+    MEAN: "difference of means",
+    PROBE: "probe's direction",
+    DAS: "DAS",
+    SHUFFLED: "shuffled labels",
+}
+"""What is interchanged, in prose."""
+OTHER_QUESTION, OTHER_PHENOMENON, ARBITRARY, UNTRAINED_MODEL = (
+    "another question",
+    "another phenomenon",
+    "arbitrary answers",
+    "untrained model",
+)
+"""The controls of an interchange."""
+OWN, OTHERS_SUBSPACE, OTHERS_STATE = "its own", "the other's direction", "the other's state"
+"""What a model is patched with, where a base and a tuned model are crossed."""
+GAIN, BUILT, READ, BUILT_LESS_READ = "gain", "built", "read", "built less read"
+"""What tuning adds to a direction's effect, its two parts, and their difference."""
 LAST = "last"
 """The region that is read by default, and the only one in runs that name none."""
 

@@ -30,6 +30,7 @@ STUDIES = {
     "human-study": "answers",
     "tune": "tuned",
     "tuning-study": "tuned",
+    "trace": "edits",
     "intervene": "edits",
     "refgame": "tuned",
 }

@@ -3,12 +3,12 @@
 from typing import ClassVar
 
 from pragmaprobe.experiments import command
-from pragmaprobe.experiments.options import WordSettings
+from pragmaprobe.experiments.options import AskOptions, WordSettings
 from pragmaprobe.options import Name, Repeatable, option
 from pragmaprobe.runs.commands import run_alone
 
 
-class CheckItemsSettings(WordSettings):
+class CheckItemsSettings(AskOptions, WordSettings):
     """Check a file of stimuli before a study, and say what to mend. It needs no model."""
 
     # Nothing is stored that a mended file would clash with.
@@ -18,7 +18,6 @@ class CheckItemsSettings(WordSettings):
     model: Repeatable[Name] = option(
         [], "Also check this model's tokens, and whether it shows the effect.", names="models", metavar="NAME"
     )
-    ask: str | None = option(None, "What follows each text and leads up to its `answer`, in place of a column `ask`.")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,11 @@ _REQUEST_OPTION = "A further field of each request to this server, like repetiti
 _FORMAT_1_MAX_LENGTH = 512
 
 
+def unescaped(typed: str | None) -> str | None:
+    """A new line and a tab are hard to type in a shell."""
+    return typed and typed.replace(r"\n", "\n").replace(r"\t", "\t")
+
+
 class VerdictOptions(Options):
     bound: float = option(
         BOUND,
@@ -57,6 +62,14 @@ class RegionOptions(StimulusOptions):
     )
     context_separator: str | None = option(
         None, r"What joins the context and the text, such as ' '. Default: \n, a new line.", resume="content"
+    )
+
+
+class AskOptions(Options):
+    ask: str | None = option(
+        None,
+        r"What follows each text and leads up to its `answer`, in place of a column `ask`. \n is a new line.",
+        resume="content",
     )
 
 

@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.interventions.examples import Contrast, Data, Examples
 from pragmaprobe.interventions.origin import Origin
+from pragmaprobe.models.capture import every_layer
 from pragmaprobe.models.engine import engine
-from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
@@ -38,12 +38,25 @@ class Direction:
     levels: tuple[str, ...]
     """It points from the first to the second."""
     origin: Origin
+    centres: Float[np.ndarray, "layer width"] | None = field(default=None, repr=False)
+    """The mean of those states. None in what version 0.1.0 saved."""
+    further: Float[np.ndarray, "layer further width"] | None = field(default=None, repr=False)
+    """For a subspace of several dimensions, the rest of its orthonormal basis."""
+
+    def subspace(self, layer: int) -> Float[np.ndarray, "rank width"]:
+        """The vector at this layer, and then any further dimensions."""
+        if not self.vectors[layer : layer + 1].any():
+            raise PragmaprobeError(f"{self.origin.model} had no {self.factor} direction at layer {layer}.")
+        return np.vstack([self.vectors[layer], *([] if self.further is None else self.further[layer])])
 
     def save(self, path: Path | str) -> None:
+        write_atomically(Path(path).expanduser(), self.as_bytes())
+
+    def as_bytes(self) -> bytes:
         facts = {"factor": self.factor, "levels": self.levels, "origin": asdict(self.origin)}
         metadata = {"pragmaprobe_direction": json.dumps({"format_version": FORMAT_VERSION, **facts})}
-        content = safetensors.numpy.save({"vectors": self.vectors, "spreads": self.spreads}, metadata)
-        write_atomically(Path(path).expanduser(), content)
+        arrays = {name: np.ascontiguousarray(own) for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        return safetensors.numpy.save(arrays, metadata)
 
 
 def load_direction(path: Path | str) -> Direction:
@@ -54,10 +67,11 @@ def load_direction(path: Path | str) -> Direction:
             if (version := facts.get("format_version")) != FORMAT_VERSION:
                 newer = f"it is in direction format {version}, and this pragmaprobe knows {FORMAT_VERSION}; upgrade it"
                 raise ValueError(newer if version else "Direction.save did not write it")
-            arrays = file.get_tensor("vectors"), file.get_tensor("spreads")
+            names = {"vectors", "spreads"} | {"centres", "further"}.intersection(file.keys())
+            arrays = {name: file.get_tensor(name) for name in names}
     except (OSError, ValueError, SafetensorError) as error:
         raise PragmaprobeError(f"Cannot read {path} as a direction ({first_line(error)}).") from error
-    return Direction(*arrays, facts["factor"], tuple(facts["levels"]), Origin(**facts["origin"]))
+    return Direction(**arrays, factor=facts["factor"], levels=tuple(facts["levels"]), origin=Origin(**facts["origin"]))
 
 
 def fit_direction(
@@ -81,7 +95,7 @@ def fit_direction(
 
 
 def last_tokens(model: Model, examples: Examples, advance: Advance = ignore) -> Float[np.ndarray, "prompt layer width"]:
-    return engine.run(model, examples.prompts, CaptureSpec(tuple(range(model.depth + 1))), advance=advance).states
+    return engine.run(model, examples.prompts, every_layer(model), advance=advance).states
 
 
 def directions(
@@ -96,5 +110,6 @@ def directions(
         lengths = np.linalg.norm(gaps, axis=1, keepdims=True)
         vectors[:, layer] = gaps / np.where(lengths > _ROUNDING * np.linalg.norm(rows[0]), lengths, np.inf)
         spreads.append(np.sqrt(centred.var(0).sum()))
-    origin, factor = Origin.of(model), examples.factor
-    return [Direction(own, np.array(spreads, dtype=np.float32), factor.name, factor.levels, origin) for own in vectors]
+    origin, factor, centres = Origin.of(model), examples.factor, np.array(states.mean(0))
+    sizes = np.array(spreads, dtype=np.float32)
+    return [Direction(own, sizes, factor.name, factor.levels, origin, centres) for own in vectors]

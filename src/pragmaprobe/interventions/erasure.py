@@ -11,8 +11,11 @@ import torch
 from concept_erasure import LeaceEraser
 from jaxtyping import Float, Int
 
+from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.interventions.directions import Direction
 from pragmaprobe.interventions.examples import Contrast, Data, Examples
 from pragmaprobe.interventions.origin import Origin, held, require_layer
+from pragmaprobe.interventions.steering import Where, span_of
 from pragmaprobe.models.engine.edits import Edit, Projection, Tokens, applying
 from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.models.engine.layouts import Item
@@ -53,11 +56,33 @@ def fit_eraser(
     return Eraser(edits, examples.factor.name, Origin.of(loaded))
 
 
-def erase(model: ModelSource, eraser: Eraser, *, transfer: bool = False) -> AbstractContextManager[None]:
+def erase(
+    model: ModelSource,
+    eraser: Eraser | Direction,
+    *,
+    layer: int | None = None,
+    tokens: Where = "reply",
+    transfer: bool = False,
+) -> AbstractContextManager[None]:
+    """Within the block, apply an eraser; or hold a direction's subspace at its mean, in one `layer`.
+
+    `layer` and `tokens` are for a direction, and as in `steer`.
+    """
     loaded = held(model)
-    eraser.origin.require(loaded, "eraser", transfer=transfer)
-    require_layer(loaded, eraser.edits[-1].layer)
-    return applying(loaded, *eraser.edits)
+    eraser.origin.require(loaded, type(eraser).__name__.lower(), transfer=transfer)
+    if isinstance(eraser, Eraser):
+        if layer is not None or tokens != "reply":
+            raise PragmaprobeError("An eraser acts where it was fitted; leave out `layer` and `tokens`.")
+        require_layer(loaded, eraser.edits[-1].layer)
+        return applying(loaded, *eraser.edits)
+    if layer is None:
+        raise PragmaprobeError("Say at which `layer` to erase the direction.")
+    if eraser.centres is None:
+        raise PragmaprobeError("This direction was saved without the mean that erasure needs; fit it again.")
+    require_layer(loaded, layer)
+    basis = torch.tensor(eraser.subspace(layer))
+    removal = Projection(torch.tensor(eraser.centres[layer]), basis, basis.T)
+    return applying(loaded, Edit(layer, *span_of(tokens), remove=removal))
 
 
 def erasers(

@@ -6,19 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
+from jaxtyping import Float
 
 from pragmaprobe.data.pairs import Pair
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.interventions.origin import held, require_layer
 from pragmaprobe.models.capture import capture_item
 from pragmaprobe.models.engine import engine
-from pragmaprobe.models.engine.edits import Edit, applying
+from pragmaprobe.models.engine.edits import Edit, Tokens, applying
 from pragmaprobe.models.engine.forward import CaptureSpec
-from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.models.engine.layouts import Item
+from pragmaprobe.models.engine.recording import Recording
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.prompts import Branches, Prompter, PromptFormat
 from pragmaprobe.models.texts import checked_text
+
+Basis = Float[torch.Tensor, "width rank"]
+"""Orthonormal columns. All are zero where there is no direction."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +86,19 @@ def sites(prompter: Prompter, pair: Pair, branches: Sequence[Branches]) -> list[
     return found
 
 
-def difference(layerwise: LayerwisePass, layer: int, site: Site, twins: Sequence[Item], into: int) -> Edit:
-    """The edit that gives context `into` the states of the other. `twins` are one reading in the two contexts."""
-    places = [
-        layerwise.places(item)[len(item.prompt) + start :][: site.length]
+def interchange(layer: int, start: int, difference: Tokens, basis: Basis | None = None, name: str = "") -> Edit:
+    """The edit that adds another prompt's states less a prompt's own: whole, or only their part in a subspace.
+
+    `start` is the first token, counted from the prompt's end.
+    """
+    change = difference if basis is None else difference @ basis @ basis.T
+    return Edit(layer, start, start + len(change), add=change, name=name)
+
+
+def difference(recording: Recording, layer: int, site: Site, twins: Sequence[Item], into: int) -> Tokens:
+    """The other context's states less those of context `into`. `twins` are one reading in the two contexts."""
+    states = [
+        recording.states(layer, recording.places[item.ids][len(item.prompt) + start :][: site.length])
         for item, start in zip(twins, site.starts, strict=True)
     ]
-    own, other = (layerwise.states(layer)[places[side]].float().cpu() for side in (into, 1 - into))
-    return Edit(layer, site.starts[into], site.starts[into] + len(own), add=other - own)
+    return states[1 - into] - states[into]

@@ -44,7 +44,7 @@ def plan(model: Model, items: Sequence[Item], *, budget: int | None = None, reus
         return Plan(split_by_length(sequences, 1 if alone else budget or _default_budget(model)), tree=False)
     if runs_alone(model) or (anatomy.rescales_above and longest > anatomy.rescales_above):
         return Plan([[index] for index in range(len(items))], tree=False)
-    tree_budget = budget or (TILED_BUDGET if takes_tiles(model) else _default_budget(model))
+    tree_budget = budget or row_budget(model)
     budget = budget or _default_budget(model)
     if any(item.image_input and not item.image_input.encoded for item in items):
         batches = split_by_length(sequences, budget)
@@ -64,6 +64,11 @@ def plan(model: Model, items: Sequence[Item], *, budget: int | None = None, reus
     return Plan(
         batches, tree=True, prefix_cache=common if reuse and verdict(model, _default_budget(model)).prefix_cache else 0
     )
+
+
+def row_budget(model: Model) -> int:
+    """About how many tokens run in one row of a tree."""
+    return TILED_BUDGET if takes_tiles(model) else _default_budget(model)
 
 
 def runs_alone(model: Model) -> bool:

@@ -137,6 +137,13 @@ class Passages:
                     yield Item(tuple(hidden.tolist()), (int(ids[place]),), mask_at=place)
 
 
+def start_token(model: Model) -> int:
+    tokenizer = model.tokenizer
+    if (start := tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id) is None:
+        raise PragmaprobeError(f"The tokenizer of {model.name} has no start token; leave out --bos.")
+    return start
+
+
 def tokenized(prompter: Prompter, texts: Sequence[str], *, bos: bool) -> Iterator[Passages]:
     """Needs no weights, and refuses what could not be scored."""
     model, tokenizer = prompter.model, prompter.model.tokenizer
@@ -144,7 +151,6 @@ def tokenized(prompter: Prompter, texts: Sequence[str], *, bos: bool) -> Iterato
         kind = "runs through nnsight" if model.tracer else "is an encoder-decoder"
         raise PragmaprobeError(f"{model.name} {kind}; surprisal needs a causal or a masked model of transformers.")
     mask = tokenizer.mask_token_id if model.anatomy.masked else None
-    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     if model.anatomy.masked and mask is None:
         raise PragmaprobeError(f"The tokenizer of {model.name} has no mask token; set its mask_token.")
     size = TEXTS_AT_ONCE if mask is None else MASKED_AT_ONCE
@@ -153,9 +159,7 @@ def tokenized(prompter: Prompter, texts: Sequence[str], *, bos: bool) -> Iterato
         for text in texts[first : first + size]:
             ids, tokens = prompter.located(text)
             if bos and mask is None and not tokens.places[0]:
-                if start is None:
-                    raise PragmaprobeError(f"The tokenizer of {model.name} has no start token; leave out --bos.")
-                ids, tokens = (start, *ids), replace(tokens, places=tokens.places + 1)
+                ids, tokens = (start_token(model), *ids), replace(tokens, places=tokens.places + 1)
             refuse_long_items(model, [Item(ids)])
             rows.append(np.array(ids, dtype=np.int32))
             located.append(tokens)

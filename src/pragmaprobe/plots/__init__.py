@@ -13,6 +13,7 @@ from pragmaprobe.plots.accuracies import probes
 from pragmaprobe.plots.arms import depth, trajectory
 from pragmaprobe.plots.changes import shift, similarity
 from pragmaprobe.plots.distances import crossover
+from pragmaprobe.plots.maps import trace
 from pragmaprobe.plots.regions import surprisal
 
-__all__ = ["crossover", "depth", "probes", "shift", "similarity", "surprisal", "trajectory"]
+__all__ = ["crossover", "depth", "probes", "shift", "similarity", "surprisal", "trace", "trajectory"]

@@ -21,6 +21,7 @@ from pragmaprobe.reports.probe_page import probe_page
 from pragmaprobe.reports.prompting_page import prompting_page
 from pragmaprobe.reports.refgame_page import refgame_page
 from pragmaprobe.reports.surprisal_page import surprisal_page
+from pragmaprobe.reports.trace_page import trace_page
 from pragmaprobe.reports.tune_page import tune_page
 from pragmaprobe.reports.tuning_page import tuning_page
 
@@ -38,6 +39,7 @@ _PAGES: dict[str, Callable[..., Page]] = {
     "prompting": prompting_page,
     "refgame": refgame_page,
     "surprisal": surprisal_page,
+    "trace": trace_page,
     "tune": tune_page,
     "tuning-study": tuning_page,
 }

@@ -24,7 +24,7 @@ _TEXTS = {
     "words": ("word",),
 }
 """Every column that can hold a set's words, by table."""
-_BY_STIMULUS = ("points", "predictions", "regions", "stimuli", "words")
+_BY_STIMULUS = ("margins", "pairs", "points", "predictions", "regions", "stimuli", "words")
 """The tables that also carry a stimulus file's other columns."""
 _IN_OWN_STUDIES = {"context", "option", "options", "prompt", "sentence", "text", "utterance"}
 _IN_OWN_STUDIES |= {"answer", "caption", "chosen", "gold", "question", "reason", "rejected", "reply", "word", "words"}

@@ -17,6 +17,7 @@ from pragmaprobe.models.generation.replies import Respondent
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter, PromptFormat
+from pragmaprobe.models.random_init import random_init
 from pragmaprobe.runs.facts import Added
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.provenance import describe_model, note_environment
@@ -72,6 +73,8 @@ class LocalModel(ModelSpec):
     loading: Mapping[str, Any]
     """The arguments of `load_model`."""
     prompters: Mapping[PromptFormat, Prompter] = field(default_factory=dict)
+    precision: list[Any] = field(default_factory=list, init=False)
+    """Its device and dtype, once it has been loaded."""
 
     @property
     def formats(self) -> list[PromptFormat]:
@@ -89,6 +92,7 @@ class LocalModel(ModelSpec):
         model = self.prepared(load_model(self.source, **self.loading))
         folder.pin_entry(self.section, self.name, self.facts(model))
         note_environment(folder, model)
+        self.precision[:] = model.device, model.dtype
         return model
 
     def prepared(self, model: Model) -> Model:
@@ -112,6 +116,22 @@ class LocalModel(ModelSpec):
         dtype = pick_dtype(self.loading["dtype"], pick_device(self.loading["device"]))
         width = _BYTES.get(self.loading["quantize"], dtype.itemsize)
         return super().columns(cost) | {"least_memory_gb": round(self.size * width / 1e9, 2)}
+
+
+@dataclass(frozen=True, eq=False)
+class UntrainedModel(ModelSpec):
+    is_checked: ClassVar[bool] = False
+
+    trained: LocalModel
+    seed: int
+
+    @property
+    def size(self) -> int:
+        return self.trained.size
+
+    def load(self, folder: RunFolder) -> Model:
+        device, dtype = self.trained.precision
+        return random_init(self.trained.meta_model, device, dtype, self.seed)
 
 
 @dataclass(frozen=True, eq=False)

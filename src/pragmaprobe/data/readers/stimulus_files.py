@@ -20,7 +20,8 @@ from pragmaprobe.data.stimuli import FACTORS, UNITS, Span, Stimulus, group_names
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
 
-ASK, ANSWER = "ask", "answer"
+ASK, ANSWER, OTHER_ASK, OTHER_ANSWER = _AS_WRITTEN = "ask", "answer", "other_ask", "other_answer"
+"""Their leading and trailing spaces count."""
 _MARKED = re.compile(r"\[\[((?:(?!\[\[).)*?)\]\]", re.DOTALL)
 _FIELDS = ("text", "context", *UNITS, "id")
 
@@ -82,7 +83,7 @@ def as_stimuli(
 
 def _rows(path: Path, columns: Sequence[str], regions: Sequence[str], ratings: Sequence[str]) -> list[Row]:
     """Dialogue corpora call the text `utterance`. Without either, several regions are the text."""
-    names = (*_FIELDS[:2], *(columns or FACTORS), *regions, *ratings, *UNITS, "item", "id", PARTICIPANT, ASK, ANSWER)
+    names = (*_FIELDS[:2], *(columns or FACTORS), *regions, *ratings, *UNITS, "item", "id", PARTICIPANT, *_AS_WRITTEN)
     layout, faults = Layout("stimuli", dict.fromkeys(names)), []
     for texts in (
         ["text"],
@@ -134,7 +135,7 @@ def _cell(row: Row, column: str) -> str:
     if isinstance(cell, list | dict):
         return row.as_text(json.dumps(cell, ensure_ascii=False, default=str), column)
     text = row.text(column)
-    if text and column in (ASK, ANSWER) and isinstance(cell, str):
+    if text and column in _AS_WRITTEN and isinstance(cell, str):
         return cell[: len(cell) - len(cell.lstrip())] + text + cell[len(cell.rstrip()) :]
     return text
 

@@ -16,6 +16,7 @@ from pragmaprobe.data.tidy import LAST
 from pragmaprobe.data.tokens import Tokens
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.check_items import CheckItemsSettings
+from pragmaprobe.experiments.options import unescaped
 from pragmaprobe.experiments.stimuli import model_checks
 from pragmaprobe.experiments.stimuli.materials import design_of, load_whole
 from pragmaprobe.experiments.stimuli.word_tables import region_names
@@ -108,7 +109,7 @@ def _model_checks(run: CheckRun, model: LocalModel, regions: list[Region], desig
         name = model.name if len(model.prompters) == 1 else f"{model.name} ({prompt_format})"
         passages = list(tokenized(prompter, stimuli.texts, bos=run.settings.bos))
         yield from model_checks.token_checks(stimuli, regions, passages, model.meta_model, name)
-        if branches := model_checks.answer_branches(stimuli, prompter, run.settings.ask):
+        if branches := model_checks.answer_branches(stimuli, prompter, unescaped(run.settings.ask)):
             yield model_checks.answer_lengths(stimuli, branches, name)
         tokens = Tokens.joined([each.tokens for each in passages])
         whole = [region for region in regions if not tokens.faults(region.spans, name)]

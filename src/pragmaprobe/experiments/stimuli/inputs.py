@@ -1,8 +1,8 @@
 """Work out all that a study of stimuli will read, and refuse bad input, before any weights are loaded."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -22,10 +22,9 @@ from pragmaprobe.models.devices import pick_device, pick_dtype
 from pragmaprobe.models.engine.packing_check import require_sublayers
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.random_init import random_init
 from pragmaprobe.models.trainer_folders import description_hash
 from pragmaprobe.runs.folder import RunFolder
-from pragmaprobe.runs.models import LocalModel, ModelSpec, meta_model_of
+from pragmaprobe.runs.models import LocalModel, meta_model_of
 from pragmaprobe.runs.provenance import DATED
 from pragmaprobe.runs.run import Run
 from pragmaprobe.storage import digest
@@ -39,8 +38,6 @@ class StimulusModel(LocalModel):
     subject: Subject
     lender: str | None
     """Of its chat template."""
-    precision: list[Any] = field(default_factory=list)
-    """Its device and dtype, once it has been loaded."""
 
     def facts(self, model: Model) -> dict[str, Any]:
         facts = super().facts(model)
@@ -50,29 +47,12 @@ class StimulusModel(LocalModel):
 
     def load(self, folder: RunFolder) -> Model:
         model, subject = super().load(folder), self.subject
-        self.precision[:] = model.device, model.dtype
         for each in subject.items:
             folder.pin_entry(f"{each}_prompts", self.name, {f"{each}_tokens_hash": subject.inputs(each)})
         if "chat" in subject.items and self.lender is not None:
             folder.note(template_lenders=folder.record.get("template_lenders", {}) | {self.name: self.lender})
         folder.note(tokens_read=notes_of([subject], folder.record.get("tokens_read")))
         return model
-
-
-@dataclass(frozen=True, eq=False)
-class UntrainedModel(ModelSpec):
-    is_checked: ClassVar[bool] = False
-
-    trained: StimulusModel
-    seed: int
-
-    @property
-    def size(self) -> int:
-        return self.trained.size
-
-    def load(self, folder: RunFolder) -> Model:
-        device, dtype = self.trained.precision
-        return random_init(self.trained.meta_model, device, dtype, self.seed)
 
 
 @dataclass(frozen=True)
@@ -168,7 +148,7 @@ def stimulus_facts(run: StimulusRun) -> dict[str, Any]:
     return {"data": run.inputs.materials.describe(), **DATED}
 
 
-def require_same_base(run: StimulusRun) -> None:
+def require_same_base(run: Run[Any, Any]) -> None:
     if (base := next(iter(run.record.get("models", run.settings.model)))) != run.settings.model[0]:
         raise PragmaprobeError(
             f"The base of {run.folder.path} is {base}. Name it as the first --model, or use another --out."

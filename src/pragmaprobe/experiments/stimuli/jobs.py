@@ -16,14 +16,14 @@ from pragmaprobe.caching import remembered
 from pragmaprobe.data.regions import Region
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import LAST, Tables, by_region, packed, stacked, unpacked
-from pragmaprobe.experiments.stimuli.inputs import StimulusModel, StimulusRun, UntrainedModel
+from pragmaprobe.experiments.stimuli.inputs import StimulusModel, StimulusRun
 from pragmaprobe.experiments.stimuli.subjects import FORMATS, Format, Subject, View, noise_floor
 from pragmaprobe.models.fingerprint import config_hash, rounding
 from pragmaprobe.processes import process_group
 from pragmaprobe.progress import say
 from pragmaprobe.reports.sources import token_notes
 from pragmaprobe.runs.jobs import Context, Job
-from pragmaprobe.runs.models import Cost
+from pragmaprobe.runs.models import Cost, UntrainedModel
 from pragmaprobe.runs.parts import Part
 from pragmaprobe.runs.result import Analysis
 

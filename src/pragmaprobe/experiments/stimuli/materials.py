@@ -19,7 +19,7 @@ from pragmaprobe.data.row_columns import row_columns, with_row_columns
 from pragmaprobe.data.stimuli import FACTORS, StimulusSet
 from pragmaprobe.data.stimulus_catalogue import PUBLISHED_PER_CELL, is_capped, load_stimuli
 from pragmaprobe.data.tidy import Tables
-from pragmaprobe.experiments.options import RatingOptions, RegionOptions, StimulusOptions
+from pragmaprobe.experiments.options import RatingOptions, RegionOptions, StimulusOptions, unescaped
 from pragmaprobe.runs.provenance import groups_fact
 from pragmaprobe.sentences import listed
 
@@ -67,7 +67,7 @@ def load_whole(options: StimulusOptions, data_dir: Path | None, factors: Sequenc
         factors=factors or options.factor,
         regions=regions,
         ratings=options.rating if isinstance(options, RatingOptions) else (),
-        context_separator=separator and separator.replace(r"\n", "\n").replace(r"\t", "\t"),
+        context_separator=unescaped(separator),
         data_dir=data_dir,
     )
 

@@ -16,8 +16,9 @@ from pragmaprobe.data.tidy import Tables
 from pragmaprobe.interventions.effects.materials import FEWEST_PAIRS
 from pragmaprobe.interventions.effects.runner import EditRunner, Sample, separations
 from pragmaprobe.interventions.effects.tests import cost, effect_tests, estimate_columns
-from pragmaprobe.interventions.patching import Site, difference, sites
-from pragmaprobe.models.engine.edits import Edit
+from pragmaprobe.interventions.patching import Basis, Site, difference, interchange, sites
+from pragmaprobe.models.engine.edits import Edit, Tokens
+from pragmaprobe.models.engine.recording import Recording, record
 from pragmaprobe.progress import Advance, portion
 
 
@@ -37,12 +38,13 @@ def patch(runner: EditRunner, advance: Advance) -> Tables:
     if told_apart.sum() < FEWEST_PAIRS:
         return {}
     sample, rows, tested = runner.sample(told_apart), [], []
+    recording = record(runner.model, sample.examples.items, runner.layers.edited)
     steps = list(product(runner.layers.edited, runner.settings.patch_into))
     for index, (layer, name) in enumerate(steps):
         into = KINDS.index(name)
-        kinds = _patches(runner, sample, layer, into)
+        kinds = _patches(runner, sample, recording, layer, into)
         wholes = sample.margins[:, 1 - into] - sample.margins[:, into]
-        moved = _moved(sample, kinds, into, portion(advance, index, len(steps)))
+        moved = _moved(runner, sample, recording, kinds, into, portion(advance, index, len(steps)))
         shares = {kind: linearised(moved[kind], wholes[list(patches)]) for kind, patches in kinds.items()}
         costs = runner.costs.of([_on_neutral(runner, patches) for patches in kinds.values()])
         for (kind, patches), divergences in zip(kinds.items(), costs, strict=True):
@@ -54,7 +56,7 @@ def patch(runner: EditRunner, advance: Advance) -> Tables:
     return {"patching": pd.DataFrame(rows)} | ({"claims": effect_tests(tested)} if tested else {})
 
 
-def _patches(runner: EditRunner, sample: Sample, layer: int, into: int) -> dict[_Kind, Patches]:
+def _patches(runner: EditRunner, sample: Sample, recording: Recording, layer: int, into: int) -> dict[_Kind, Patches]:
     found: dict[_Kind, Patches] = defaultdict(lambda: defaultdict(list))
     examples, width = sample.examples, runner.directions[0].vectors.shape[1]
     for index, pair in enumerate(sample.pairs):
@@ -62,32 +64,33 @@ def _patches(runner: EditRunner, sample: Sample, layer: int, into: int) -> dict[
         contexts = slice(2 * index, 2 * index + 2)
         for site in sites(runner.materials.prompter, pair, examples.branches[contexts]):
             for twins in zip(*examples.items_by_prompt[contexts], strict=True):
-                whole = difference(sample.layerwise, layer, site, twins, into)
-                for kind, change in _variants(runner, site, layer, whole.add, order):
-                    found[kind][index].append(replace(whole, add=change))
+                whole = difference(recording, layer, site, twins, into)
+                for kind, change, basis in _variants(runner, site, layer, whole, order):
+                    found[kind][index].append(interchange(layer, site.starts[into], change, basis))
     return found
 
 
 def _variants(
-    runner: EditRunner, site: Site, layer: int, change: Any, order: np.ndarray
-) -> Iterator[tuple[_Kind, Any]]:
+    runner: EditRunner, site: Site, layer: int, change: Tokens, order: np.ndarray
+) -> Iterator[tuple[_Kind, Tokens, Basis | None]]:
     """The whole difference; the same with its dimensions shuffled; and in the reply, each direction's part."""
-    yield _Kind(site.span, site.token, "whole"), change
-    yield _Kind(site.span, site.token, "scrambled"), change[:, order]
+    yield _Kind(site.span, site.token, "whole"), change, None
+    yield _Kind(site.span, site.token, "scrambled"), change[:, order], None
     if site.span == "reply":
         for role, direction in zip(runner.roles, runner.directions, strict=True):
-            vector = torch.tensor(direction.vectors[layer])
-            yield _Kind(site.span, 0, **role), torch.outer(change @ vector, vector)
+            yield _Kind(site.span, 0, **role), change, torch.tensor(direction.vectors[layer, :, None])
 
 
-def _moved(sample: Sample, kinds: dict[_Kind, Patches], into: int, advance: Advance) -> dict[_Kind, np.ndarray]:
+def _moved(
+    runner: EditRunner, sample: Sample, recording: Recording, kinds: dict[_Kind, Patches], into: int, advance: Advance
+) -> dict[_Kind, np.ndarray]:
     items = [
         replace(item, edits=(edit,))
         for patches in kinds.values()
         for pair, edits in patches.items()
         for item, edit in zip(sample.examples.items_by_prompt[2 * pair + into], edits, strict=True)
     ]
-    margins = np.diff(sample.layerwise.finish(items, advance=advance).logprobs.reshape(-1, 2))[:, 0]
+    margins = np.diff(recording.finish(runner.model, items, runner.store, advance).reshape(-1, 2))[:, 0]
     parts = np.split(margins, np.cumsum([len(patches) for patches in kinds.values()])[:-1])
     return {kind: own - sample.margins[list(kinds[kind]), into] for kind, own in zip(kinds, parts, strict=True)}
 

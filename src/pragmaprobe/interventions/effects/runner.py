@@ -16,6 +16,7 @@ from pragmaprobe.interventions.directions import Direction, directions
 from pragmaprobe.interventions.effects.materials import EditLayers, EditMaterials, Source
 from pragmaprobe.interventions.effects.options import EditOptions
 from pragmaprobe.interventions.examples import Contrast, Examples
+from pragmaprobe.models.capture import every_layer
 from pragmaprobe.models.engine import engine
 from pragmaprobe.models.engine.cache import cache_for
 from pragmaprobe.models.engine.edits import Edit
@@ -76,8 +77,7 @@ class EditRunner:
         return directions(self.model, pairs, [pairs.contrast])[0].spreads
 
     def unedited(self, advance: Advance = ignore) -> Readout:
-        every_layer = CaptureSpec(tuple(range(self.model.depth + 1)))
-        return engine.run(self.model, self.materials.held_out.items, every_layer, advance=advance)
+        return engine.run(self.model, self.materials.held_out.items, every_layer(self.model), advance=advance)
 
     @cached_property
     def margins(self) -> Margins:

@@ -70,7 +70,10 @@ class Edit:
     def _key(self) -> str:
         hasher = xxhash.xxh3_128(repr((self.layer, self.start, self.stop, self.inside, self.name)).encode())
         for values in (self.put, self.add, *(vars(self.remove).values() if self.remove else ())):
-            hasher.update(b"none" if values is None else repr(values.shape).encode() + values.cpu().numpy().tobytes())
+            if values is None:
+                hasher.update(b"none")
+            else:
+                hasher.update(repr(values.shape).encode() + values.detach().cpu().numpy().tobytes())
         return hasher.hexdigest()
 
     def __repr__(self) -> str:

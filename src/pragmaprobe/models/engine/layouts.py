@@ -1,6 +1,6 @@
 """Lay a batch out as a network's inputs: one tree-masked row, or padded rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,10 +13,11 @@ from transformers import DynamicCache
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
 from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.models.engine.tiles import tiled
-from pragmaprobe.models.engine.tree import Ids, grow
+from pragmaprobe.models.engine.tree import Ids, Nodes, Tree, grow
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.vision.image_inputs import ImageInput, showing
 
+KeysValues = tuple[torch.Tensor, torch.Tensor]
 _TOKEN_BITS, _MARK_BITS = 22, 40
 _TOKEN = 2**_TOKEN_BITS - 1
 
@@ -80,7 +81,7 @@ class PrefixCache:
     """The keys and values of a prefix that every item of a job starts with."""
 
     length: int
-    layers: list[tuple[torch.Tensor, torch.Tensor]]
+    layers: list[KeysValues]
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Layout:
 
     inputs: dict[str, Any]
     paths: list[Int[np.ndarray, "token"]]
-    """Those of a cached prefix's tokens are negative."""
+    """Those of tokens that come from a cache are negative."""
     reads: list[Int[np.ndarray, "token"]]
     predictors: list[Int[np.ndarray, "token"]]
     columns: int
@@ -111,29 +112,24 @@ def takes_tiles(model: Model) -> bool:
 def tree_layout(model: Model, items: Sequence[Item], prefix_cache: PrefixCache | None = None) -> Layout:
     tree = grow([item.route for item in items])
     first = prefix_cache.length if prefix_cache else 0
-    visible = tree.visibility(first)
-    mask: Any
-    if model.anatomy.window is None:
-        mask = _additive(model, visible)
-    else:
-        # A 4D mask is used as given, so the window has to be part of it.
-        mask = _additive(model, visible & (tree.positions[first:, None] - tree.positions < model.anatomy.window))
-        if model.anatomy.mixed_windows:
-            mask = {"full_attention": _additive(model, visible), "sliding_attention": mask}
-    inputs = {
-        "input_ids": torch.as_tensor(tree.tokens[None, first:] & _TOKEN, device=model.device),
-        "position_ids": torch.as_tensor(tree.positions[None, first:], device=model.device),
-        "attention_mask": mask,
-        "use_cache": prefix_cache is not None,
-    }
+    inputs = _tree_inputs(model, tree, slice(first, None), slice(None))
     # The tree holds each image's tokens once, in the order of the routes.
     image_inputs = dict.fromkeys(item.image_input for item in sorted(items, key=lambda item: item.route[:2]))
     inputs |= showing(model, list(image_inputs), len(tree.tokens))
     if prefix_cache:
-        inputs["past_key_values"] = cache = DynamicCache()
-        for layer, (keys, values) in enumerate(prefix_cache.layers):
-            cache.update(keys, values, layer)
+        inputs |= _from_cache(dict(enumerate(prefix_cache.layers)))
     return _decoder_layout(inputs, items, [path - first for path in tree.paths])
+
+
+def resumed_layout(
+    model: Model, items: Sequence[Item], tree: Tree, held: Int[np.ndarray, "node"], blocks: Mapping[int, KeysValues]
+) -> Layout:
+    """Lay out the tree of these items without the nodes `held`, whose keys and values are given for each block."""
+    running = np.setdiff1d(np.arange(len(tree.tokens)), held)
+    order = np.concatenate([held, running])
+    places = np.argsort(order) - len(held)
+    inputs = _tree_inputs(model, tree, running, order) | _from_cache(blocks)
+    return _decoder_layout(inputs, items, [places[path] for path in tree.paths])
 
 
 def padded_layout(model: Model, items: Sequence[Item]) -> Layout:
@@ -159,6 +155,32 @@ def padded_layout(model: Model, items: Sequence[Item]) -> Layout:
         answers.shape[1],
         led[:, 0],
     )
+
+
+def _tree_inputs(model: Model, tree: Tree, queries: Nodes, keys: Nodes) -> dict[str, Any]:
+    visible = tree.visibility(queries, keys)
+    mask: Any
+    if model.anatomy.window is None:
+        mask = _additive(model, visible)
+    else:
+        # A 4D mask is used as given, so the window has to be part of it.
+        is_near = tree.positions[queries, None] - tree.positions[keys] < model.anatomy.window
+        mask = _additive(model, visible & is_near)
+        if model.anatomy.mixed_windows:
+            mask = {"full_attention": _additive(model, visible), "sliding_attention": mask}
+    return {
+        "input_ids": torch.as_tensor(tree.tokens[None, queries] & _TOKEN, device=model.device),
+        "position_ids": torch.as_tensor(tree.positions[None, queries], device=model.device),
+        "attention_mask": mask,
+        "use_cache": False,
+    }
+
+
+def _from_cache(blocks: Mapping[int, KeysValues]) -> dict[str, Any]:
+    cache = DynamicCache()
+    for block, (keys, values) in blocks.items():
+        cache.update(keys, values, block)
+    return {"past_key_values": cache, "use_cache": True}
 
 
 def _decoder_layout(inputs: dict[str, Any], items: Sequence[Item], paths: list[np.ndarray]) -> Layout:

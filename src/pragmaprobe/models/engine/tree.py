@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 Ids = tuple[int, ...]
+Nodes = slice | Int[np.ndarray, "node"]
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,10 @@ class Tree:
     paths: list[Int[np.ndarray, "token"]]
     """For each sequence, in input order, the node of each of its tokens."""
 
-    def visibility(self, first: int = 0) -> Bool[np.ndarray, "query key"]:
-        """Which nodes each node from `first` on may attend to: itself and its ancestors."""
+    def visibility(self, queries: Nodes = slice(None), keys: Nodes = slice(None)) -> Bool[np.ndarray, "query key"]:
+        """Which of the keys each of the queries may attend to: itself and its ancestors."""
         nodes = np.arange(len(self.tokens))
-        return (nodes <= nodes[first:, None]) & (nodes[first:, None] < self.ends)
+        return (nodes[keys] <= nodes[queries, None]) & (nodes[queries, None] < self.ends[keys])
 
 
 def shared_length(first: Ids, second: Ids) -> int:

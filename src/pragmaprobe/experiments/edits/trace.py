@@ -1,0 +1,163 @@
+"""Trace where a model works out what is meant: behaviour first, then interchanges by layer and region."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pragmaprobe.analysis.power import planned_difference
+from pragmaprobe.analysis.tables import interchange
+from pragmaprobe.data.crossed import CrossedItems
+from pragmaprobe.data.row_columns import row_columns, with_row_columns
+from pragmaprobe.data.tidy import TRACE_METHODS, Tables
+from pragmaprobe.experiments.edits.trace_directions import write_directions
+from pragmaprobe.experiments.edits.trace_inputs import TraceRun, caveats, load_inputs
+from pragmaprobe.experiments.edits.trace_jobs import jobs
+from pragmaprobe.experiments.stimuli.inputs import note_text_columns, require_same_base
+from pragmaprobe.experiments.trace import TraceSettings
+from pragmaprobe.findings.trace import trace_sentences
+from pragmaprobe.models.engine.recording import recorded_bytes
+from pragmaprobe.runs.jobs import workload
+from pragmaprobe.runs.provenance import DATED
+from pragmaprobe.runs.result import Analysis, Result
+from pragmaprobe.runs.settings import Models
+from pragmaprobe.runs.study import Study
+from pragmaprobe.storage import digest
+
+
+def trace(model: Models = None, *, config: Path | str | None = None, **options: Any) -> Result:
+    """Run the study `trace`. The options are the command's flags, with `_` for `-`."""
+    return STUDY(model, config=config, **options)
+
+
+def _facts(run: TraceRun) -> dict[str, Any]:
+    inputs = run.inputs
+    regions = {region.name: {"words_hash": digest(region.spans)} for region in inputs.regions}
+    other = {"other_phenomenon": _described(inputs.other) if inputs.other else "none"}
+    return {"data": _described(inputs.crossed) | other, "regions": regions, **DATED}
+
+
+def _described(crossed: CrossedItems) -> dict[str, Any]:
+    stimuli = crossed.stimuli
+    return {
+        "name": stimuli.name,
+        "sentences": len(stimuli),
+        "factors": list(stimuli.factors),
+        "hash": stimuli.content_hash,
+        "pairs_hash": digest([each.tolist() for each in (crossed.items, crossed.sources, crossed.labels)]),
+        "questions_hash": digest([crossed.question, crossed.other_question]),
+        "credit": stimuli.credit,
+    }
+
+
+def _prepare(run: TraceRun) -> None:
+    require_same_base(run)
+    note_text_columns(run, run.inputs.crossed.stimuli)
+    run.folder.note(unknown=run.record.get("unknown", {}) | caveats(run.inputs))
+
+
+def _analyse(run: TraceRun) -> Analysis:
+    stored, crossed, bound = run.tables(), run.inputs.crossed, run.settings.bound
+    items, margins = crossed.items, stored["margins"]
+    tables = {"behaviour": interchange.behaviour(margins, items).assign(question="ask")}
+    if crossed.other_question:
+        other = interchange.behaviour(margins, items, "other_").assign(question="other_ask")
+        tables["behaviour"] = pd.concat([tables["behaviour"], other], ignore_index=True)
+    if margins["model"].nunique() > 1:
+        tables["behaviour_contrasts"] = interchange.behaviour_contrasts(margins, items, bound)
+    tables["margins"] = _by_row(run, margins)
+    if "patched" in stored:
+        patches, controls = _in_order(run, stored["patched"]), stored.get("control_pairs", pd.DataFrame())
+        tables["trace"] = interchange.trace_table(patches, items, bound)
+        tables["controls"] = interchange.control_table(patches, controls, items, bound)
+        tables["pairs"] = _by_row(run, patches.drop(columns="has_direction"))
+        tables["focus"] = stored.get("focus", pd.DataFrame())
+    if "crossed_pairs" in stored:
+        tables["crossed"] = interchange.crossed_table(stored["crossed_pairs"], items)
+        tables["tuning"] = interchange.tuning_table(stored["crossed_pairs"], items, bound)
+    tables |= {"directions": write_directions(run), "data": _counts(run)}
+    tables = {name: table for name, table in tables.items() if len(table)}
+    finding = " ".join([*trace_sentences(tables), *_unfinished(run), *run.record["unknown"].values()])
+    return Analysis(tables, finding, {"notes": list(_notes(run, tables)), "texts": _example(crossed)})
+
+
+def _in_order(run: TraceRun, patches: pd.DataFrame) -> pd.DataFrame:
+    orders = {"model": run.record["models"], "region": run.record["regions"], "method": TRACE_METHODS}
+
+    def place(column: pd.Series) -> pd.Series:
+        return column.map(list(orders[column.name]).index) if column.name in orders else column
+
+    return patches.sort_values(["model", "region", "layer", "method", "row"], key=place, ignore_index=True)
+
+
+def _by_row(run: TraceRun, table: pd.DataFrame) -> pd.DataFrame:
+    """Name each row and its source, and carry the file's own columns."""
+    crossed, rows = run.inputs.crossed, table["row"].to_numpy()
+    ids, groups = np.array([each.item for each in crossed.stimuli.stimuli]), np.array(crossed.stimuli.groups)
+    names = {"id": ids, "source": ids[crossed.sources], "group": groups, "fold": run.inputs.folds}
+    named = table.drop(columns="row").assign(**{column: values[rows] for column, values in names.items()})
+    return with_row_columns(named, row_columns(crossed.stimuli), rows)
+
+
+def _counts(run: TraceRun) -> pd.DataFrame:
+    crossed = run.inputs.crossed
+    counts = {"available_items": run.inputs.available, "items": crossed.count, "rows": len(crossed)}
+    return pd.DataFrame([{"dataset": crossed.stimuli.name, **counts, "swap": crossed.swap, "meaning": crossed.meaning}])
+
+
+def _example(crossed: CrossedItems) -> list[list[str]]:
+    """The first row and its source: each one's prompt and answer."""
+    texts, question = crossed.stimuli.texts, crossed.question
+    return [[texts[row] + question.asks[row], question.answers[row]] for row in (0, crossed.sources[0])]
+
+
+def _unfinished(run: TraceRun) -> Iterator[str]:
+    """A model of an earlier command may have been stopped half way."""
+    finished = {part["key"]["model"] for part in run.folder.parts() if part["key"]["kind"] == "controls"}
+    for model in run.record["models"]:
+        if model not in finished:
+            yield f"{model} was stopped before its end; add --model {model} to finish it."
+
+
+def _notes(run: TraceRun, tables: Tables) -> Iterator[str]:
+    inputs, (base, *later) = run.inputs, run.inputs.subjects
+    if inputs.crossed.other_question is None:
+        yield "Skipped: the control with another question. It needs the columns other_ask and other_answer."
+    if inputs.other and all(each.other_phenomenon and each.other_phenomenon.tokens for each in inputs.subjects):
+        yield f"The other phenomenon is {inputs.other.stimuli.name}, with {inputs.other.count} items."
+    elif inputs.other:
+        yield (
+            "Skipped for some models: the control with another phenomenon. It needs the region text or last, and a "
+            f"tokenizer that can read {inputs.other.stimuli.name}."
+        )
+    for each in later:
+        if not each.is_like(base):
+            yield f"{each.name} is not crossed with {base.name}, as they differ in their shape or in the rows' tokens."
+
+
+def _dry_run(run: TraceRun) -> Tables:
+    crossed, subjects = run.inputs.crossed, run.inputs.subjects
+    gigabytes = {
+        each.name: round(recorded_bytes(each.model.meta_model, each.nodes, each.recorded_layers) / 1e9, 2)
+        for each in subjects
+    }
+    work = workload(list(jobs(run))).drop(columns=["prompts", "most_new_tokens"])
+    work = work.assign(tokens_are="estimated", disk_gb=work["model"].map(gigabytes))
+    planned = planned_difference(
+        {crossed.stimuli.name: crossed.count}, len(subjects[0].sites), "a patch's effect, over items"
+    )
+    return {"data": _counts(run), "workload": work, "detectable": planned}
+
+
+STUDY = Study(
+    name="trace",
+    settings=TraceSettings,
+    load=load_inputs,
+    facts=_facts,
+    prepare=_prepare,
+    stages=[jobs],
+    analyse=_analyse,
+    dry_run=_dry_run,
+)

@@ -1,0 +1,119 @@
+"""Say whether each model has the behaviour, where a patch carries it, and what tuning changed."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from pragmaprobe.data.tidy import (
+    ARBITRARY,
+    BUILT,
+    DAS,
+    GAIN,
+    MEAN,
+    NO_EFFECT,
+    OTHER_QUESTION,
+    READ,
+    SHUFFLED,
+    UNTRAINED_MODEL,
+    WHOLE,
+    Tables,
+    ci_columns,
+    rows_of,
+    short_names,
+    where,
+)
+from pragmaprobe.reports.views import interval
+
+_WHAT = {WHOLE: "the whole state", MEAN: "a single direction", "probe": "a probe's direction", DAS: "DAS's subspace"}
+_ACCOUNTS = {
+    BUILT: "mostly by building the representation",
+    READ: "mostly by learning to read what the base had",
+    "both": "both by building the representation and by learning to read it",
+    "unclear": "and the run cannot tell whether by building the representation or by learning to read it",
+}
+
+
+def trace_sentences(tables: Tables) -> Iterator[str]:
+    behaviour = where(tables["behaviour"], question="ask")
+    names = short_names(behaviour["model"])
+    for _, row in behaviour.iterrows():
+        name = names[row["model"]]
+        measured = f"{interval(row[ci_columns('interaction')], '+z.2f')} nats over {row['items']:,} items"
+        if not row["has_effect"]:
+            yield (
+                f"{name} does not significantly move towards the right answer ({measured}), so nothing was traced in "
+                "it; try a larger model, another ask or more items."
+            )
+            continue
+        yield f"{name} moves towards the right answer by {measured}, and picks it in {row['accuracy']:.0%} of the rows."
+        yield from _sites(tables, row["model"])
+    if "tuning" in tables:
+        for (tuned, region, layer), tests in tables["tuning"].groupby(["tuned", "region", "layer"], sort=False):
+            yield f"At {region!r} in layer {layer}, {names[tuned]} {_tuning(tests.set_index('contrast'))}."
+
+
+def _sites(tables: Tables, model: str) -> Iterator[str]:
+    patches, focus = rows_of(tables, "trace", model=model), rows_of(tables, "focus", model=model)
+    if patches.empty:
+        return
+    if focus.empty:
+        best = patches.loc[patches["recovered"].idxmax()]
+        if best["reliable"] and best["method"] in _WHAT:
+            yield f"At {best['region']!r} in layer {best['layer']}, {_WHAT[best['method']]} carries {_share(best)}."
+        else:
+            yield "No patch at these layers and regions carries a significant part of that."
+        return
+    for site in focus.itertuples():
+        key = {"model": model, "region": site.region, "layer": site.layer}
+        own = where(patches, **key).set_index("method")
+        methods = [method for method in (WHOLE, MEAN) if method in own.index] or own.index[:1].intersection(_WHAT)
+        clauses = [f"{_WHAT[method]} carries {_share(own.loc[method])}" for method in methods]
+        if not clauses:
+            continue
+        controls = rows_of(tables, "controls", **key)
+        yield f"At {site.region!r} in layer {site.layer}, {', and '.join(clauses)}{_against_shuffled(controls)}."
+        if site.Index == focus.index[0] and len(controls):
+            yield from _other_question(controls)
+            yield from _das(own, controls)
+
+
+def _share(row: pd.Series) -> str:
+    return interval(row[["recovered", "low", "high"]], "z.0%")
+
+
+def _against_shuffled(controls: pd.DataFrame) -> str:
+    if controls.empty or (rows := where(controls, method=MEAN, control=SHUFFLED)).empty:
+        return ""
+    row = rows.iloc[0]
+    compared = "against" if row["reliable"] and row["difference"] > 0 else "not significantly more than the"
+    return f", {compared} {row['control_recovered']:z.0%} for shuffled labels"
+
+
+def _other_question(controls: pd.DataFrame) -> Iterator[str]:
+    for _, row in where(controls, method=MEAN, control=OTHER_QUESTION).iterrows():
+        share = interval(row[ci_columns("control_recovered")], "z.0%")
+        yield f"Under another question with other answer words, that direction carries {share}."
+
+
+def _das(patches: pd.DataFrame, controls: pd.DataFrame) -> Iterator[str]:
+    rivals = where(controls, method=DAS).set_index("control").reindex([ARBITRARY, UNTRAINED_MODEL]).dropna(subset="low")
+    if len(rivals) == 2:
+        arbitrary, untrained = rivals["control_recovered"]
+        beats = (rivals["reliable"].astype(bool) & (rivals["difference"] > 0)).all()
+        yield (
+            f"DAS reaches {_share(patches.loc[DAS])}, {'' if beats else 'not '}significantly above both its controls: "
+            f"{arbitrary:z.0%} with arbitrary answers, and {untrained:z.0%} in the untrained model."
+        )
+
+
+def _tuning(tests: pd.DataFrame) -> str:
+    gain, built, read = (
+        interval(tests.loc[name, ["difference", "low", "high"]], "+z.2f") for name in (GAIN, BUILT, READ)
+    )
+    if (account := tests["account"].iloc[0]) in _ACCOUNTS:
+        return f"adds {gain} nats to the direction's effect, {_ACCOUNTS[account]} (built {built}, read {read})"
+    if account == "loss":
+        return f"weakens the direction's effect, by {gain} nats"
+    if tests.loc[GAIN, "verdict"] == NO_EFFECT:
+        return f"changes the direction's effect by no more than {tests.loc[GAIN, 'bound']:.2g} nats"
+    return f"changes the direction's effect by {gain} nats, which is inconclusive"
