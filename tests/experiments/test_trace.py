@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
-from pragmaprobe.data.tidy import where
+from pragmaprobe.data.tidy import ci_columns, where
+from pragmaprobe.findings.trace import trace_sentences
 from tests import mechanism, tiny
 
 ITEMS = {"stimuli": mechanism.crossed(), "factor": ["cue", "sign"]}
@@ -91,7 +93,7 @@ def test_named_das_runs_at_every_site_with_its_rank(tmp_path):
 def test_a_model_without_the_effect_is_told_so_and_nothing_is_traced(tmp_path, monkeypatch):
     monkeypatch.setattr("pragmaprobe.models.engine.recording.Recording.finish", lambda *args: pytest.fail("traced"))
     result = pp.trace(mechanism.model(uses_intent=-1), **ITEMS, out=tmp_path)
-    assert set(result.tables) == {"behaviour", "margins", "data"} and "nothing was traced" in result.finding
+    assert set(result.tables) == {"behaviour", "margins", "data"} and "so it has no map" in result.finding
     assert not result.figures and "Accuracy" in result.page.html
 
 
@@ -195,3 +197,74 @@ def test_the_map_shows_the_tables_numbers_under_the_users_names(planted):
     tiny.assert_close(axis.images[0].get_array(), 100 * expected)
     assert [each.get_text() for each in axis.get_yticklabels()] == ["context", "Reply", "last"]
     assert sum("*" in each.get_text() for each in axis.texts) == 4
+
+
+def test_answers_that_open_alike_are_traced_at_the_token_where_they_part(tmp_path):
+    table = ITEMS["stimuli"].assign(answer=lambda own: " the " + own["answer"])
+    tables = pp.trace(mechanism.model(), **ITEMS | QUICK | {"stimuli": table, "layers": "4"}, out=tmp_path).tables
+    assert (tables["trace"]["low"] > 0.9).all()
+
+
+def test_an_ask_or_an_answer_that_is_also_a_factor_is_still_read_as_written(tmp_path):
+    table = ITEMS["stimuli"].assign(text="It is cold", ask=lambda own: " Yes" + own["sign"])
+    result = pp.trace(mechanism.model(), stimuli=table, factor=["answer", "ask"], **QUICK, out=tmp_path)
+    assert "It is cold Yes." in result.page.html and (result.tables["trace"]["low"] > 0.9).all()
+
+
+def test_in_a_chat_the_ask_follows_the_assistants_reply_as_a_turn_of_its_own(tmp_path):
+    table = ITEMS["stimuli"].assign(context=[[{"role": "user", "content": own}] for own in ITEMS["stimuli"]["context"]])
+    options = ITEMS | QUICK | {"stimuli": table, "region": "context", "layers": "1", "prompt_format": "chat"}
+    assert (pp.trace(mechanism.model(), **options, out=tmp_path).tables["trace"]["low"] > 0.9).all()
+
+
+def test_hidden_texts_include_levels_that_quote_the_rows_and_columns_named_like_ours(tmp_path):
+    table = ITEMS["stimuli"].assign(sign=lambda own: own["text"], source=lambda own: own["context"])
+    tables = pp.trace(mechanism.model(), **ITEMS | QUICK | {"stimuli": table}, hide_texts=True, out=tmp_path).tables
+    for name in ("pairs", "margins"):
+        assert {"source", "cue"} <= set(tables[name]) and not {"sign", "own_source", "ask"} & set(tables[name])
+
+
+def test_an_untrained_model_that_does_not_fit_costs_no_result_and_is_tried_again(tmp_path, monkeypatch):
+    def full(*args):
+        raise torch.OutOfMemoryError
+
+    model, options = mechanism.model(), ITEMS | QUICK | {"method": "das", "das_steps": 20, "limit": 32, "out": tmp_path}
+    with monkeypatch.context() as patch:
+        patch.setattr("pragmaprobe.runs.models.random_init", full)
+        assert "the untrained model did not fit" in pp.trace(model, **options).finding
+    assert "in the untrained model." in pp.trace(model, **options).finding
+
+
+def test_a_model_that_was_stopped_half_way_and_one_in_another_dtype_are_named(tmp_path):
+    base, tuned = (
+        mechanism.model(uses_intent=0.5),
+        pp.load_model(mechanism.network().bfloat16(), tokenizer=tiny.tokenizer()),
+    )
+    assert "differ in their dtype" in pp.trace({"a": base, "b": tuned}, **ITEMS, **QUICK, out=tmp_path).finding
+    next(part for part in tmp_path.glob("parts/*.json") if "crossing" in part.read_text()).unlink()
+    assert "b was stopped before its end" in pp.trace({"a": base}, **ITEMS, **QUICK, out=tmp_path).finding
+
+
+def test_the_other_phenomenon_shares_no_row_and_may_be_a_file_beside_a_bundled_set(tmp_path):
+    with pytest.raises(pp.PragmaprobeError, match="shares rows with"):
+        pp.trace(mechanism.model(), **ITEMS, other_stimuli=ITEMS["stimuli"].head(8), dry_run=True)
+    models = {"a": mechanism.model(), "b": mechanism.model(uses_intent=2)}
+    tables = pp.trace(models, factor=ITEMS["factor"], other_stimuli=ITEMS["stimuli"], limit=24, dry_run=True).tables
+    assert tables["data"]["swap"].item() == "question" and tables["workload"]["model"].tolist() == ["a", "b"]
+
+
+def test_the_finding_names_each_region_with_a_significant_patch_and_no_other():
+    def row(region, layer, recovered, reliable):
+        share = {"recovered": recovered, "low": recovered - 0.1, "high": recovered + 0.1, "reliable": reliable}
+        return {"model": "m", "region": region, "layer": layer, "method": "whole"} | share
+
+    behaviour = {"model": "m", "question": "ask", "items": 9, "accuracy": 1, "has_effect": True}
+    tables = {
+        "behaviour": pd.DataFrame([behaviour | dict.fromkeys(ci_columns("interaction"), 1)]),
+        "trace": pd.DataFrame(
+            [row("context", 1, 0.4, True), row("context", 2, 0.5, False), row("text", 1, 0.2, False)]
+        ),
+    }
+    assert list(trace_sentences(tables))[1:] == [
+        "At 'context', the whole state carries the most in layer 1: 40% [30%, 50%]."
+    ]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.analysis.subspaces import mean_direction, probe_direction, shuffled_direction
+from pragmaprobe.analysis.subspaces import mean_direction, probe_direction, rank_among_shuffles, shuffled_direction
 from pragmaprobe.data.crossed import crossed_items
 from pragmaprobe.data.regions import find_regions
 from pragmaprobe.interventions.heads import bridged
@@ -173,3 +173,24 @@ def test_a_described_subspace_keeps_its_span_and_first_points_to_the_second_mean
     tiny.assert_close(basis[0], [-0.6, 0.8, 0, 0, 0])
     tiny.assert_close(basis.T @ basis, np.diag([1, 1, 1, 0, 0]))
     assert found["cosine"] == pytest.approx(0.6)
+
+
+def test_a_gradient_predicts_what_a_small_patch_does():
+    runner, rows = prepared(tiny.model(), mechanism.crossed(10))
+    site, small = Site("text", 1), 1e-2 * torch.randn(40, 32, generator=torch.Generator().manual_seed(0))
+    [patched] = runner.patched(site, [Trial(rows, states=small)])
+    predicted = (runner.gradients(site, rows) * runner.differences(site, rows, small)).sum(1).numpy()
+    assert np.abs(patched - runner.margins(rows) - predicted).max() < 0.05 * np.abs(predicted).max()
+
+
+def test_the_rank_among_shuffles_holds_its_level_where_any_direction_moves_the_answer_and_finds_a_shared_one():
+    crossed = crossed_items(pp.load_stimuli(mechanism.crossed(32), factors=["cue", "sign"]), "cue")
+    generator, folds, sides = np.random.default_rng(0), crossed.folds(2, 0), 2.0 * crossed.labels[:, None] - 1
+
+    def p_value(shared):
+        gaps = generator.normal(size=(32, 12)) / np.arange(1, 13) + shared * np.eye(12)[5]
+        states = sides * gaps[crossed.items]
+        return rank_among_shuffles(states, -states * np.arange(1, 13), crossed, folds, 0)
+
+    assert 0.01 < np.mean([p_value(0) <= 0.05 for _ in range(200)]) < 0.09
+    assert p_value(1) < 0.05

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import pragmaprobe as pp
 from pragmaprobe.cli import app
 from pragmaprobe.runs.settings import gather
-from tests import planted, tiny, tiny_vision
+from tests import mechanism, planted, tiny, tiny_vision
 from tests.server import serving
 
 ROOT = Path(__file__).parents[2]
@@ -42,6 +42,8 @@ def small(settings, options):
         del own["pool"]
     if "irony" in str(options.get("stimuli")) or "scalar:" in str(options.get("stimuli")):
         own["limit"] = 24
+    if "swap" in settings.model_fields:
+        own |= {"das_steps": 1, "limit": 24}
     if options.get("listener"):
         # OpenCLIP has a test and an environment of its own.
         own["listener"] = "speaker"
@@ -62,6 +64,8 @@ def folder(tmp_path_factory):
     for number, run in enumerate(("dpo-0", "dpo-1", "sft-0", "sft-1"), 1):
         sizes = {"num_hidden_layers": 2, "max_position_embeddings": 2048, "initializer_range": number / 100}
         tiny.save(folder / f"out/{run}/checkpoint-5", **sizes)
+    for run in ("dpo", "sft"):
+        shutil.copytree(folder / f"out/{run}-0/checkpoint-5", folder / f"out/{run}/model")
     tiny.save(folder / "google/flan-t5-base", "t5")
     tiny.save_entailer(folder / "facebook/bart-large-mnli")
     tiny_vision.save(folder / "HuggingFaceTB/SmolVLM-256M-Instruct")
@@ -69,6 +73,8 @@ def folder(tmp_path_factory):
     planted.sentences().to_excel(folder / "my_sentences.xlsx", index=False)
     own_names = {"text": "Sentence", "group": "Set", "intent": "Condition"}
     planted.sentences()[list(own_names)].rename(columns=own_names).to_csv(folder / "items.csv", index=False)
+    items = mechanism.crossed(6).rename(columns={"cue": "question", "sign": "reply"})
+    items.to_csv(folder / "my_items.csv", index=False)
     (folder / "my_photos").mkdir()
     for number, scene in enumerate(tiny_vision.scenes(10)):
         scene.load().save(folder / f"my_photos/{number}.png")
@@ -109,9 +115,12 @@ def examples_of(path):
 
 
 @pytest.mark.parametrize("page", [name for name, path in PAGES.items() if examples_of(path)])
-def test_a_pages_examples_run(page, enter):
+def test_a_pages_examples_run(page, enter, monkeypatch):
     examples, names = examples_of(PAGES[page]), {"__name__": "manual"}
     enter(" ".join(text for _, text in examples))
+    if page == "trace.md":
+        # A random model has no effect, and would leave no direction to load.
+        monkeypatch.setattr("pragmaprobe.experiments.edits.trace_patches.has_effect", lambda *args: True)
     with serving(lambda request: "7 5\n[Answer] 1") as server:
         for kind, text in examples:
             if kind == "python":

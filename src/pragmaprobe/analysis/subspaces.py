@@ -1,13 +1,14 @@
 """The directions that separate two meanings at one layer and token."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from pragmaprobe.analysis.probes import fit_probe
 from pragmaprobe.analysis.spaces import Layer
+from pragmaprobe.data.crossed import ByRow, CrossedItems
 
 Vector = Float[np.ndarray, "width"]
-ByRow = Int[np.ndarray, "row"]
+SHUFFLES = 999
 _ROUNDING = 1e-6
 
 
@@ -38,3 +39,23 @@ def shuffled_direction(states: Layer, labels: ByRow, items: ByRow, seed: int) ->
     half = len(order) // 2
     used, swapped = np.isin(items, order[: 2 * half]), np.isin(items, order[:half])
     return mean_direction(states[used], (labels ^ swapped)[used])
+
+
+def rank_among_shuffles(states: Layer, slopes: Layer, crossed: CrossedItems, folds: ByRow, seed: int) -> float:
+    """The one-sided p-value of the means' direction among directions that are fitted on labels swapped at random.
+
+    Almost any direction moves all items somewhat alike, so a paired test against one shuffle says too little. Patching
+    along hundreds would take too long, so all are scored to first order, from the `slopes` of each row's margin.
+    """
+    rows, effects = states.astype(float), np.zeros(1 + SHUFFLES)
+    differences = rows[crossed.sources] - rows
+    gaps = np.zeros((crossed.count, rows.shape[1]))
+    np.add.at(gaps, crossed.items, differences * (1 - 2 * crossed.labels)[:, None])
+    signs = np.random.default_rng([seed, 8]).choice([-1, 1], (1 + SHUFFLES, crossed.count))
+    signs[0] = 1
+    for fold in np.unique(folds):
+        train, test = np.unique(crossed.items[folds != fold]), folds == fold
+        directions = signs[:, train] @ gaps[train]
+        lengths = np.maximum(np.sum(directions**2, axis=1), np.finfo(float).tiny)
+        effects += np.sum((differences[test] @ directions.T) * (slopes[test] @ directions.T), axis=0) / lengths
+    return float(np.mean(effects >= effects[0] - 1e-9 * abs(effects[0])))

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Int
 
 from pragmaprobe.data.questions import plain
-from pragmaprobe.data.readers.stimulus_files import ANSWER, ASK, OTHER_ANSWER, OTHER_ASK
+from pragmaprobe.data.readers.stimulus_files import ANSWER, AS_WRITTEN, ASK, OTHER_ANSWER, OTHER_ASK
 from pragmaprobe.data.readers.tables import column_name
 from pragmaprobe.data.regions import named_rows
 from pragmaprobe.data.stimuli import StimulusSet
@@ -125,7 +125,7 @@ def _question(stimuli: StimulusSet, ask_column: str, answer_column: str, ask: st
 
 def _column(stimuli: StimulusSet, name: str) -> list[str]:
     column, factors = column_name(name), list(map(column_name, stimuli.factors))
-    if column in factors and column not in (ANSWER, OTHER_ANSWER):
+    if column in factors and column not in AS_WRITTEN:
         return [each.levels[factors.index(column)] for each in stimuli.stimuli]
     cells = [each.columns.get(column, "") for each in stimuli.stimuli]
     if not any(cells):

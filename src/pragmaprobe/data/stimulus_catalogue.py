@@ -12,7 +12,7 @@ from pragmaprobe.data.licences import note_loaded, origin
 from pragmaprobe.data.questions import plain
 from pragmaprobe.data.ratings import with_ratings
 from pragmaprobe.data.readers.columns import Columns, renaming
-from pragmaprobe.data.readers.stimulus_files import as_stimuli, read_stimuli
+from pragmaprobe.data.readers.stimulus_files import AS_WRITTEN, as_stimuli, read_stimuli
 from pragmaprobe.data.readers.tables import Row, column_name
 from pragmaprobe.data.stimuli import FACTORS, StimulusSet
 from pragmaprobe.errors import PragmaprobeError
@@ -104,7 +104,7 @@ def _load(
 def _with_factors(loaded: StimulusSet, factors: tuple[str, ...]) -> StimulusSet:
     """Any other column that every row has filled in can become a factor."""
     own, wanted = list(map(column_name, loaded.factors)), list(map(column_name, factors))
-    rows = [{**each.columns, **dict(zip(own, each.levels, strict=True))} for each in loaded.stimuli]
+    rows = [{**dict(zip(own, each.levels, strict=True)), **each.columns} for each in loaded.stimuli]
     if missing := [factor for factor in factors if not all(row.get(column_name(factor)) for row in rows)]:
         raise PragmaprobeError(
             f"{loaded.name} has no factor {missing[0]!r}; it has {' and '.join(loaded.factors) or 'none'}. Name the "
@@ -114,7 +114,7 @@ def _with_factors(loaded: StimulusSet, factors: tuple[str, ...]) -> StimulusSet:
         replace(
             each,
             levels=tuple(plain(row[column]) for column in wanted),
-            columns={name: cell for name, cell in row.items() if name not in wanted},
+            columns={name: cell for name, cell in row.items() if name not in wanted or name in AS_WRITTEN},
         )
         for each, row in zip(loaded.stimuli, rows, strict=True)
     )

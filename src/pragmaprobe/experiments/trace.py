@@ -1,6 +1,6 @@
 """The options of `trace`."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import field_validator, model_validator
 
@@ -9,6 +9,7 @@ from pragmaprobe.experiments.options import AskOptions, VerdictOptions
 from pragmaprobe.options import Name, Repeatable, Settings, option
 from pragmaprobe.runs.commands import run_alone
 
+Method = Literal["whole", "mean", "probe", "das", "shuffled"]
 DEFAULT_LIMIT = 256
 """Keeps the run with no options short. A set that is named is used whole."""
 
@@ -47,7 +48,7 @@ class TraceSettings(AskOptions, VerdictOptions, Settings):
         metavar="COLUMN",
     )
     layers: Repeatable[Name] = option([], "A layer (12), a range (9-12) or all. Default: eight, evenly spaced.")
-    method: Repeatable[Literal["whole", "mean", "probe", "das", "shuffled"]] = option(
+    method: Repeatable[Method] = option(
         [], "What is patched. Default: all, with das at one site only; named here, it is trained at every site."
     )
     rank: int = option(1, "The dimensions of DAS's subspace.", ge=1)
@@ -70,6 +71,15 @@ class TraceSettings(AskOptions, VerdictOptions, Settings):
     )
     bos: bool = option(False, "Put the start token before each row.")
     limit: int | None = option(None, "At most this many rows, in whole items.", ge=1)
+
+    @property
+    def methods(self) -> list[str]:
+        return [method for method in get_args(Method) if method in self.method or not self.method]
+
+    @property
+    def map_methods(self) -> list[str]:
+        """Those that run at every site."""
+        return [method for method in self.methods if method != "das" or self.method]
 
     @field_validator("seed")
     @classmethod

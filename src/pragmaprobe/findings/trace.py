@@ -26,10 +26,10 @@ from pragmaprobe.reports.views import interval
 
 _WHAT = {WHOLE: "the whole state", MEAN: "a single direction", "probe": "a probe's direction", DAS: "DAS's subspace"}
 _ACCOUNTS = {
-    BUILT: "mostly by building the representation",
-    READ: "mostly by learning to read what the base had",
-    "both": "both by building the representation and by learning to read it",
-    "unclear": "and the run cannot tell whether by building the representation or by learning to read it",
+    BUILT: "mostly through what tuning built up to that layer",
+    READ: "mostly as its later layers read better what the base already had",
+    "both": "both through what tuning built up to that layer, and as its later layers read it better",
+    "unclear": "and the run cannot tell whether that comes from the layers up to there or from the later ones",
 }
 
 
@@ -41,8 +41,8 @@ def trace_sentences(tables: Tables) -> Iterator[str]:
         measured = f"{interval(row[ci_columns('interaction')], '+z.2f')} nats over {row['items']:,} items"
         if not row["has_effect"]:
             yield (
-                f"{name} does not significantly move towards the right answer ({measured}), so nothing was traced in "
-                "it; try a larger model, another ask or more items."
+                f"{name} does not significantly move towards the right answer ({measured}), so it has no map; "
+                "try a larger model, another ask or more items."
             )
             continue
         yield f"{name} moves towards the right answer by {measured}, and picks it in {row['accuracy']:.0%} of the rows."
@@ -54,27 +54,27 @@ def trace_sentences(tables: Tables) -> Iterator[str]:
 
 def _sites(tables: Tables, model: str) -> Iterator[str]:
     patches, focus = rows_of(tables, "trace", model=model), rows_of(tables, "focus", model=model)
-    if patches.empty:
+    if patches.empty or (patches := patches[patches["method"] != SHUFFLED]).empty:
         return
-    if focus.empty:
-        best = patches.loc[patches["recovered"].idxmax()]
-        if best["reliable"] and best["method"] in _WHAT:
-            yield f"At {best['region']!r} in layer {best['layer']}, {_WHAT[best['method']]} carries {_share(best)}."
-        else:
-            yield "No patch at these layers and regions carries a significant part of that."
-        return
+    found = patches[patches["reliable"] & (patches["recovered"] > 0)]
+    if found.empty and focus.empty:
+        yield "No patch at these layers and regions carries a significant part of that."
     for site in focus.itertuples():
         key = {"model": model, "region": site.region, "layer": site.layer}
-        own = where(patches, **key).set_index("method")
-        methods = [method for method in (WHOLE, MEAN) if method in own.index] or own.index[:1].intersection(_WHAT)
+        own, controls = where(patches, **key).set_index("method"), rows_of(tables, "controls", **key)
+        methods = [method for method in (WHOLE, MEAN) if method in own.index] or own.index[:1]
         clauses = [f"{_WHAT[method]} carries {_share(own.loc[method])}" for method in methods]
-        if not clauses:
-            continue
-        controls = rows_of(tables, "controls", **key)
         yield f"At {site.region!r} in layer {site.layer}, {', and '.join(clauses)}{_against_shuffled(controls)}."
         if site.Index == focus.index[0] and len(controls):
             yield from _other_question(controls)
             yield from _das(own, controls)
+    for region, own in found[~found["region"].isin(focus.get("region", ()))].groupby("region", sort=False):
+        best = own.loc[where(own, method=_first_method(own))["recovered"].idxmax()]
+        yield f"At {region!r}, {_WHAT[best['method']]} carries the most in layer {best['layer']}: {_share(best)}."
+
+
+def _first_method(rows: pd.DataFrame) -> str:
+    return min(rows["method"], key=list(_WHAT).index)
 
 
 def _share(row: pd.Series) -> str:
@@ -92,7 +92,7 @@ def _against_shuffled(controls: pd.DataFrame) -> str:
 def _other_question(controls: pd.DataFrame) -> Iterator[str]:
     for _, row in where(controls, method=MEAN, control=OTHER_QUESTION).iterrows():
         share = interval(row[ci_columns("control_recovered")], "z.0%")
-        yield f"Under another question with other answer words, that direction carries {share}."
+        yield f"Under another question, that direction carries {share}."
 
 
 def _das(patches: pd.DataFrame, controls: pd.DataFrame) -> Iterator[str]:
@@ -113,7 +113,7 @@ def _tuning(tests: pd.DataFrame) -> str:
     if (account := tests["account"].iloc[0]) in _ACCOUNTS:
         return f"adds {gain} nats to the direction's effect, {_ACCOUNTS[account]} (built {built}, read {read})"
     if account == "loss":
-        return f"weakens the direction's effect, by {gain} nats"
+        return f"has a weaker direction than the base: the change is {gain} nats"
     if tests.loc[GAIN, "verdict"] == NO_EFFECT:
         return f"changes the direction's effect by no more than {tests.loc[GAIN, 'bound']:.2g} nats"
     return f"changes the direction's effect by {gain} nats, which is inconclusive"

@@ -19,7 +19,8 @@ _LIMITS = (
     "A patch shows where information that the model uses can be found, and not how it is computed. A share near zero "
     "at one token leaves room for information that is spread over several.",
     "A share is of the model's own effect. Where that effect is small, so is what was traced: read the shares beside "
-    "the behaviour.",
+    "the behaviour. DAS's two controls are shares of that same effect, and a share under another question is of that "
+    "question's own.",
     "The intervals are over items, for the subspaces as they were fitted. Stars and verdicts are corrected for all the "
     "layers and regions of one model and method, by Bonferroni's rule.",
     "Each region's focus is its first layer that recovers three quarters of the most that any of its layers does. That "

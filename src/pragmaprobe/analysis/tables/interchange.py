@@ -13,20 +13,20 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from pragmaprobe.analysis.effects import linearised, mean_of, share_of
-from pragmaprobe.analysis.intervals import Estimate, proportion_interval
+from pragmaprobe.analysis.intervals import ALPHA, Estimate, proportion_interval
 from pragmaprobe.analysis.three_verdicts import with_bound
 from pragmaprobe.analysis.verdicts import SMALLEST_EFFECT, clearly_positive, significant_by_interval
 from pragmaprobe.data.tidy import (
     BUILT,
     BUILT_LESS_READ,
     GAIN,
+    MEAN,
     OTHER_QUESTION,
     OTHERS_STATE,
     OTHERS_SUBSPACE,
     OWN,
     READ,
     SHUFFLED,
-    WHOLE,
     by,
     where,
 )
@@ -90,15 +90,18 @@ def trace_table(patches: pd.DataFrame, items: Items, bound: float) -> pd.DataFra
     return tested.drop(columns="difference")
 
 
-def control_table(patches: pd.DataFrame, controls: pd.DataFrame, items: Items, bound: float) -> pd.DataFrame:
+def control_table(
+    patches: pd.DataFrame, controls: pd.DataFrame, focus: pd.DataFrame, items: Items, bound: float
+) -> pd.DataFrame:
     """Each control beside the patch that it tests. `difference` is the patch's share less the control's.
 
-    Under another question, a share is of that question's own effect. Every other is of the model's real one.
+    Under another question, a share is of that question's own effect. Every other is of the trained model's real one.
+    To beat shuffled labels, the means' direction must also rank high among many shuffles: `p_rank` in `focus`.
     """
     keys, rows = ["model", *SITE, "method"], []
     real = dict(iter(patches.groupby(keys, sort=False)))
-    fitted = [key for key in real if key[-1] not in (WHOLE, SHUFFLED) and (*key[:-1], SHUFFLED) in real]
-    rivals = [(key, SHUFFLED, real[*key[:-1], SHUFFLED]) for key in fitted if real[key]["has_direction"].all()]
+    ranks = focus.set_index(keys[:-1])["p_rank"].to_dict() if "p_rank" in focus else {}
+    rivals = [((*site, MEAN), SHUFFLED, real[*site, SHUFFLED]) for site in ranks]
     if len(controls):
         rivals += [(key[:-1], key[-1], own) for key, own in controls.groupby([*keys, "control"], sort=False)]
     for key, control, own in rivals:
@@ -108,6 +111,7 @@ def control_table(patches: pd.DataFrame, controls: pd.DataFrame, items: Items, b
         rows.append(
             dict(zip(keys, key, strict=True))
             | {"control": control, "recovered": shares.mean()}
+            | {"p_rank": ranks[key[:-1]] if control == SHUFFLED else np.nan}
             | _columns("control_recovered", share_of(moves, own_wholes))
             | {"control_log_odds": moves.mean()}
             | _difference(shares - linearised(moves, own_wholes))
@@ -116,14 +120,15 @@ def control_table(patches: pd.DataFrame, controls: pd.DataFrame, items: Items, b
 
 
 def focus_sites(patches: pd.DataFrame, items: Items) -> list[tuple[str, int]]:
-    """A layer for each region that has a direction and recovers something. The first recovers the most."""
-    found = []
-    for region, rows in patches[patches["has_direction"]].groupby("region", sort=False):
-        layers = {layer: mean_of(_moves(own, items)) for layer, own in rows.groupby("layer")}
-        peak = max(layers.values(), key=lambda estimate: estimate.value)
-        if clearly_positive(peak):
-            layer = next(layer for layer, estimate in layers.items() if estimate.value >= FOCUS * peak.value)
-            found.append((-peak.value, str(region), int(layer)))
+    """A layer for each region that has a direction and a significant patch. The first recovers the most."""
+    sites = by(
+        patches, SITE, lambda rows: _difference(_moves(rows, items)) | {"has_direction": rows["has_direction"].all()}
+    )
+    sites, found = _tested(sites, None, 0), []
+    candidates = sites[sites["has_direction"] & sites["reliable"] & (sites["difference"] > 0)]
+    for region, own in candidates.groupby("region", sort=False):
+        peak = own["difference"].max()
+        found.append((-peak, str(region), int(own.loc[own["difference"] >= FOCUS * peak, "layer"].min())))
     return [(region, layer) for _, region, layer in sorted(found)]
 
 
@@ -178,6 +183,8 @@ def _tested(tests: pd.DataFrame, family: list[str] | None, bound: float) -> pd.D
     """The bound is a share of the column `scale`, if there is one."""
     tested = significant_by_interval(tests, family)
     tested["reliable"] &= tested["difference"].abs() > SMALLEST_EFFECT
+    if "p_rank" in tested:
+        tested["reliable"] &= ~(tested["p_rank"] * tested.groupby(family)["p_rank"].transform("count") > ALPHA)
     return with_bound(tested, bound * tested.get("scale", 1)).drop(columns="scale", errors="ignore")
 
 

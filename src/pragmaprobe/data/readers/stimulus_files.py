@@ -20,8 +20,8 @@ from pragmaprobe.data.stimuli import FACTORS, UNITS, Span, Stimulus, group_names
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.progress import say
 
-ASK, ANSWER, OTHER_ASK, OTHER_ANSWER = _AS_WRITTEN = "ask", "answer", "other_ask", "other_answer"
-"""Their leading and trailing spaces count."""
+ASK, ANSWER, OTHER_ASK, OTHER_ANSWER = AS_WRITTEN = "ask", "answer", "other_ask", "other_answer"
+"""Their leading and trailing spaces count, so they stay among a row's cells even where they are factors."""
 _MARKED = re.compile(r"\[\[((?:(?!\[\[).)*?)\]\]", re.DOTALL)
 _FIELDS = ("text", "context", *UNITS, "id")
 
@@ -37,7 +37,7 @@ def read_stimuli(
     factors = tuple(factors) or (FACTORS if set(FACTORS) <= set(header) else ())
     columns = list(map(column_name, factors))
     grouping = "group" if "item" in columns else group_column(rows)
-    spell_alike(path, rows, (*columns, grouping, "task", "frame"))
+    spell_alike(path, rows, [name for name in (*columns, grouping, "task", "frame") if name not in AS_WRITTEN])
     for row in rows:
         row.cells.update({name: cell.number for name in ratings if isinstance(cell := row.cells.get(name), Shown)})
     for name in header:
@@ -70,7 +70,9 @@ def as_stimuli(
         stimulus = Stimulus(
             item=row.text("id") or str(number),
             levels=tuple(plain(row.text(column)) for column in columns),
-            columns={name: _cell(row, name) for name in row.cells if name not in _FIELDS and name not in columns},
+            columns={
+                name: _cell(row, name) for name in row.cells if name in AS_WRITTEN or name not in (*_FIELDS, *columns)
+            },
             place=row.place.rpartition(", ")[2],
             **fields,
         )
@@ -83,7 +85,7 @@ def as_stimuli(
 
 def _rows(path: Path, columns: Sequence[str], regions: Sequence[str], ratings: Sequence[str]) -> list[Row]:
     """Dialogue corpora call the text `utterance`. Without either, several regions are the text."""
-    names = (*_FIELDS[:2], *(columns or FACTORS), *regions, *ratings, *UNITS, "item", "id", PARTICIPANT, *_AS_WRITTEN)
+    names = (*_FIELDS[:2], *(columns or FACTORS), *regions, *ratings, *UNITS, "item", "id", PARTICIPANT, *AS_WRITTEN)
     layout, faults = Layout("stimuli", dict.fromkeys(names)), []
     for texts in (
         ["text"],
@@ -135,7 +137,7 @@ def _cell(row: Row, column: str) -> str:
     if isinstance(cell, list | dict):
         return row.as_text(json.dumps(cell, ensure_ascii=False, default=str), column)
     text = row.text(column)
-    if text and column in _AS_WRITTEN and isinstance(cell, str):
+    if text and column in AS_WRITTEN and isinstance(cell, str):
         return cell[: len(cell) - len(cell.lstrip())] + text + cell[len(cell.rstrip()) :]
     return text
 

@@ -1,6 +1,7 @@
 """Trace where a model works out what is meant: behaviour first, then interchanges by layer and region."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ import pandas as pd
 from pragmaprobe.analysis.power import planned_difference
 from pragmaprobe.analysis.tables import interchange
 from pragmaprobe.data.crossed import CrossedItems
-from pragmaprobe.data.row_columns import row_columns, with_row_columns
+from pragmaprobe.data.readers.stimulus_files import AS_WRITTEN
+from pragmaprobe.data.row_columns import own_name, row_columns, with_row_columns
 from pragmaprobe.data.tidy import TRACE_METHODS, Tables
 from pragmaprobe.experiments.edits.trace_directions import write_directions
 from pragmaprobe.experiments.edits.trace_inputs import TraceRun, caveats, load_inputs
 from pragmaprobe.experiments.edits.trace_jobs import jobs
-from pragmaprobe.experiments.stimuli.inputs import note_text_columns, require_same_base
+from pragmaprobe.experiments.stimuli.inputs import require_same_base
 from pragmaprobe.experiments.trace import TraceSettings
 from pragmaprobe.findings.trace import trace_sentences
 from pragmaprobe.models.engine.recording import recorded_bytes
@@ -25,6 +27,8 @@ from pragmaprobe.runs.result import Analysis, Result
 from pragmaprobe.runs.settings import Models
 from pragmaprobe.runs.study import Study
 from pragmaprobe.storage import digest
+
+_OUR_COLUMNS = ("source", "method", "margin", "source_margin", "other_margin", "other_source_margin", "patched")
 
 
 def trace(model: Models = None, *, config: Path | str | None = None, **options: Any) -> Result:
@@ -54,8 +58,24 @@ def _described(crossed: CrossedItems) -> dict[str, Any]:
 
 def _prepare(run: TraceRun) -> None:
     require_same_base(run)
-    note_text_columns(run, run.inputs.crossed.stimuli)
+    run.folder.note(text_columns=_text_columns(run.inputs.crossed))
+    planned: dict[str, list[str]] = {each.name: [] for each in run.inputs.subjects}
+    for key in (key for job in jobs(run) for key in job.outputs):
+        planned[key.get("tuned", key["model"])].append(digest(key))
+    # A later command may leave out a model that was stopped half way.
+    run.folder.note(planned=run.record.get("planned", {}) | planned)
     run.folder.note(unknown=run.record.get("unknown", {}) | caveats(run.inputs))
+
+
+def _text_columns(crossed: CrossedItems) -> list[str]:
+    """Those that may quote the rows, as a factor does whose levels change from item to item."""
+    columns = row_columns(crossed.stimuli)
+    in_items = columns.groupby(crossed.items).nunique().max()
+    labels = [name for name in crossed.stimuli.factors if columns[name].nunique() == in_items[name]]
+    quoting = [
+        name for name in columns.select_dtypes(exclude="number") if name not in (*labels, "item") or name in AS_WRITTEN
+    ]
+    return [own_name(name, _OUR_COLUMNS) for name in quoting]
 
 
 def _analyse(run: TraceRun) -> Analysis:
@@ -71,15 +91,16 @@ def _analyse(run: TraceRun) -> Analysis:
     if "patched" in stored:
         patches, controls = _in_order(run, stored["patched"]), stored.get("control_pairs", pd.DataFrame())
         tables["trace"] = interchange.trace_table(patches, items, bound)
-        tables["controls"] = interchange.control_table(patches, controls, items, bound)
+        focus = stored.get("focus", pd.DataFrame())
+        tables["controls"] = interchange.control_table(patches, controls, focus, items, bound)
         tables["pairs"] = _by_row(run, patches.drop(columns="has_direction"))
-        tables["focus"] = stored.get("focus", pd.DataFrame())
+        tables["focus"] = focus.drop(columns="p_rank", errors="ignore")
     if "crossed_pairs" in stored:
         tables["crossed"] = interchange.crossed_table(stored["crossed_pairs"], items)
         tables["tuning"] = interchange.tuning_table(stored["crossed_pairs"], items, bound)
     tables |= {"directions": write_directions(run), "data": _counts(run)}
     tables = {name: table for name, table in tables.items() if len(table)}
-    finding = " ".join([*trace_sentences(tables), *_unfinished(run), *run.record["unknown"].values()])
+    finding = " ".join([*trace_sentences(tables), *_caveats(run), *run.record["unknown"].values()])
     return Analysis(tables, finding, {"notes": list(_notes(run, tables)), "texts": _example(crossed)})
 
 
@@ -98,7 +119,9 @@ def _by_row(run: TraceRun, table: pd.DataFrame) -> pd.DataFrame:
     ids, groups = np.array([each.item for each in crossed.stimuli.stimuli]), np.array(crossed.stimuli.groups)
     names = {"id": ids, "source": ids[crossed.sources], "group": groups, "fold": run.inputs.folds}
     named = table.drop(columns="row").assign(**{column: values[rows] for column, values in names.items()})
-    return with_row_columns(named, row_columns(crossed.stimuli), rows)
+    return with_row_columns(
+        named, row_columns(crossed.stimuli).rename(columns=partial(own_name, taken=_OUR_COLUMNS)), rows
+    )
 
 
 def _counts(run: TraceRun) -> pd.DataFrame:
@@ -113,12 +136,16 @@ def _example(crossed: CrossedItems) -> list[list[str]]:
     return [[texts[row] + question.asks[row], question.answers[row]] for row in (0, crossed.sources[0])]
 
 
-def _unfinished(run: TraceRun) -> Iterator[str]:
-    """A model of an earlier command may have been stopped half way."""
-    finished = {part["key"]["model"] for part in run.folder.parts() if part["key"]["kind"] == "controls"}
-    for model in run.record["models"]:
-        if model not in finished:
+def _caveats(run: TraceRun) -> Iterator[str]:
+    parts, models = run.folder.parts(), run.record["models"]
+    done = {digest(part["key"]) for part in parts}
+    for model, outputs in run.record["planned"].items():
+        if not done.issuperset(outputs):
             yield f"{model} was stopped before its end; add --model {model} to finish it."
+    if any(part.get("lacked_memory") for part in parts):
+        yield "DAS lacks a control, as the untrained model did not fit in memory; the same command tries again."
+    if len({(facts["dtype"], facts.get("quantized")) for facts in models.values()}) > 1:
+        yield "The models differ in their dtype or quantisation, so rounding may pass for an effect of tuning."
 
 
 def _notes(run: TraceRun, tables: Tables) -> Iterator[str]:
@@ -143,7 +170,7 @@ def _dry_run(run: TraceRun) -> Tables:
         each.name: round(recorded_bytes(each.model.meta_model, each.nodes, each.recorded_layers) / 1e9, 2)
         for each in subjects
     }
-    work = workload(list(jobs(run))).drop(columns=["prompts", "most_new_tokens"])
+    work = workload([job for job in jobs(run) if job.outputs]).drop(columns=["prompts", "most_new_tokens"])
     work = work.assign(tokens_are="estimated", disk_gb=work["model"].map(gigabytes))
     planned = planned_difference(
         {crossed.stimuli.name: crossed.count}, len(subjects[0].sites), "a patch's effect, over items"

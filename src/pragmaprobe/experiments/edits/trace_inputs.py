@@ -10,6 +10,8 @@ import numpy as np
 from pragmaprobe.data.crossed import ByRow, CrossedItems, crossed_items, sample_items
 from pragmaprobe.data.datasets import crossed_sets
 from pragmaprobe.data.licences import origin
+from pragmaprobe.data.questions import plain
+from pragmaprobe.data.readers.stimulus_files import ANSWER
 from pragmaprobe.data.readers.tables import column_name
 from pragmaprobe.data.regions import CONTEXT, MARKED, TEXT, Region, find_regions
 from pragmaprobe.data.stimulus_catalogue import load_stimuli
@@ -105,16 +107,18 @@ def load_inputs(run: TraceRun) -> Inputs:
     regions = find_regions(crossed.stimuli, settings.region or _default_regions(crossed))
     regions.sort(key=lambda region: (region.name == LAST, np.mean(region.spans, axis=0)[1]))
     folds = crossed.folds(settings.folds, settings.seed[0])
-    other = _other_phenomenon(settings, crossed, int(np.sum(folds != 0)))
+    other = _other_phenomenon(settings, whole, int(np.sum(folds != 0)))
     subjects = [_subject(settings, model, crossed, regions, other) for model in run.models]
     return Inputs(crossed, whole.count, regions, folds, other, subjects)
 
 
 def _crossed(settings: TraceSettings, source: str, limit: int | None, *, is_main: bool) -> CrossedItems:
-    """A bundled set that serves as the other phenomenon keeps its own factors and question."""
+    """Beside a file, or as the other phenomenon, a bundled set keeps its own factors."""
     bundled = crossed_sets.named(origin(source))
     if bundled and not is_main:
         settings = TraceSettings(sample_seed=settings.sample_seed)
+    elif bundled and _is_file(settings.other_stimuli):
+        settings = settings.model_copy(update={"factor": [], "swap": None, "meaning": ANSWER})
     factors = list(settings.factor or (bundled.crossing if bundled else ()))
     if settings.swap and column_name(settings.swap) not in map(column_name, factors):
         factors.insert(0, settings.swap)
@@ -132,6 +136,10 @@ def _crossed(settings: TraceSettings, source: str, limit: int | None, *, is_main
     return crossed_items(stimuli, settings.swap or factors[0], settings.meaning, unescaped(settings.ask), other_ask)
 
 
+def _is_file(source: str | None) -> bool:
+    return source is not None and source.lower() != "none" and not crossed_sets.named(origin(source))
+
+
 def _default_regions(crossed: CrossedItems) -> list[str]:
     """Without an ask, the text's last token is the prompt's."""
     rows = crossed.stimuli.stimuli
@@ -144,13 +152,17 @@ def _default_regions(crossed: CrossedItems) -> list[str]:
     return [name for name, is_there in has.items() if is_there]
 
 
-def _other_phenomenon(settings: TraceSettings, crossed: CrossedItems, rows: int) -> CrossedItems | None:
+def _other_phenomenon(settings: TraceSettings, whole: CrossedItems, rows: int) -> CrossedItems | None:
     """As many rows as a direction of the main set is fitted on, so that neither is the noisier."""
-    source = settings.other_stimuli
-    if source is None:
-        is_irony = origin(crossed.stimuli.name).startswith("ironic_remarks")
-        source = "indirect_answers" if is_irony else "ironic_remarks"
-    return None if source.lower() == "none" else _crossed(settings, source, max(rows, 8), is_main=False)
+    named, own = settings.other_stimuli, set(map(plain, whole.stimuli.texts))
+    if named and named.lower() == "none":
+        return None
+    for source in [named] if named else ["ironic_remarks", "indirect_answers"]:
+        if own.isdisjoint(map(plain, _crossed(settings, source, None, is_main=False).stimuli.texts)):
+            return _crossed(settings, source, max(rows, 8), is_main=False)
+    if named:
+        raise PragmaprobeError(f"--other-stimuli {named} shares rows with {whole.stimuli.name}; take them out of it.")
+    return None
 
 
 def _subject(

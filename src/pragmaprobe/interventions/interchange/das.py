@@ -1,7 +1,6 @@
 """Distributed alignment search (Geiger et al. 2024): train a subspace whose interchange gives the source's answer."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +9,8 @@ from jaxtyping import Int
 from torch.nn.utils.parametrizations import orthogonal
 
 from pragmaprobe.interventions.interchange.rows import Rows
-from pragmaprobe.interventions.interchange.runner import Runner, Site
+from pragmaprobe.interventions.interchange.runner import Runner, Site, frozen
 from pragmaprobe.interventions.patching import Basis, interchange
-from pragmaprobe.models.model import Model
 from pragmaprobe.progress import Advance, ignore
 
 WARMUP = 0.1
@@ -58,7 +56,7 @@ def das(
                     edit = interchange(layer, start, difference, bases[index], name=str(index))
                     items.append(replace(search.rows.answers[row][1], edits=(edit,)))
             optimizer.zero_grad()
-            for logprobs in runner.recording.with_gradient(runner.model, items):
+            for _, logprobs in runner.recording.with_gradient(runner.model, items):
                 (-logprobs.sum() / training.batch_size).backward(retain_graph=True)
             optimizer.step()
             schedule.step()
@@ -87,17 +85,3 @@ def _batches(rows: np.ndarray, training: Training) -> Iterator[list[int]]:
     while True:
         order = rows[generator.permutation(len(rows))].tolist()
         yield from (order[start : start + training.batch_size] for start in range(0, len(order), training.batch_size))
-
-
-@contextmanager
-def frozen(model: Model) -> Iterator[None]:
-    """Gradients reach the edits, and no weight."""
-    trainable = [weight for weight in model.network.parameters() if weight.requires_grad]
-    try:
-        for weight in trainable:
-            weight.requires_grad_(False)
-        with model.reading(), torch.enable_grad():
-            yield
-    finally:
-        for weight in trainable:
-            weight.requires_grad_(True)

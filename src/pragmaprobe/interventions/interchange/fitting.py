@@ -9,12 +9,11 @@ import torch
 
 from pragmaprobe.analysis.subspaces import Vector, mean_direction, probe_direction, shuffled_direction
 from pragmaprobe.data.crossed import ByRow, CrossedItems
-from pragmaprobe.data.tidy import MEAN, SHUFFLED
-from pragmaprobe.interventions.interchange.das import Search, Training, das, frozen
+from pragmaprobe.data.tidy import LAST, MEAN, SHUFFLED
+from pragmaprobe.interventions.interchange.das import Search, Training, das
 from pragmaprobe.interventions.interchange.rows import Rows
 from pragmaprobe.interventions.interchange.runner import Runner, Site, States
 from pragmaprobe.interventions.patching import Basis
-from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.progress import Advance, ignore
 
 _ROWS_FOR_UNEMBEDDING = 64
@@ -53,17 +52,9 @@ def unembedding(runner: Runner, rows: Rows) -> Vector:
 
     It is the difference of the two words' unembeddings, as seen through the final norm.
     """
-    model, push = runner.model, torch.zeros(runner.model.width, requires_grad=True)
-    sample = list(zip(rows.answers, runner.crossed.labels, strict=True))[:_ROWS_FOR_UNEMBEDDING]
-    with frozen(model):
-        for level, sign in ((0, -1), (1, 1)):
-            items = [
-                replace(pair[int(label != level)], edits=(Edit(model.depth, -1, 0, add=push),))
-                for pair, label in sample
-            ]
-            for logprobs in runner.recording.with_gradient(model, items):
-                (sign * logprobs.sum()).backward()
-    gradient = np.asarray(push.grad, dtype=float)
+    own = replace(rows, tokens={LAST: np.array([len(item.prompt) - 1 for item, _ in rows.answers])})
+    slopes = runner.gradients(Site(LAST, runner.model.depth), own, _ROWS_FOR_UNEMBEDDING).double().numpy()
+    gradient = (1 - 2 * runner.crossed.labels[: len(slopes)]) @ slopes
     return gradient / (np.linalg.norm(gradient) or 1)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from pragmaprobe.data.crossed import CrossedItems, Question
+from pragmaprobe.data.dialogues import Dialogue
 from pragmaprobe.data.regions import Region, named_rows
 from pragmaprobe.data.tidy import LAST
 from pragmaprobe.data.tokens import Tokens
@@ -16,6 +17,7 @@ from pragmaprobe.models.engine import engine
 from pragmaprobe.models.engine.edits import require_editable
 from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.models.engine.layouts import Item
+from pragmaprobe.models.engine.tree import shared_length
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.surprisal import start_token
@@ -49,13 +51,15 @@ def tokenized_rows(
     require_editable(model)
     if model.anatomy.masked:
         raise PragmaprobeError(f"{model.name} is a masked model; trace needs one that continues a text.")
-    texts = [text + ask for text, ask in zip(stimuli.texts, question.asks, strict=True)]
+    texts = [_with_ask(text, ask, prompter) for text, ask in zip(stimuli.texts, question.asks, strict=True)]
     located = [prompter.located(text)[1] for text in texts]
     answers, added = [], []
     for row, text in enumerate(texts):
         branches = prompter.branches(text, [question.answers[row], question.answers[crossed.sources[row]]])
         start = (start_token(model),) if bos and not located[row].places[0] else ()
-        own, other = (Item(start + branches.prompt, option) for option in branches.options)
+        # Tokens that open both answers decide nothing, so `last` is the token after which the answers part.
+        shared = min(shared_length(*branches.options), min(map(len, branches.options)) - 1)
+        own, other = (Item(start + branches.prompt + option[:shared], option[shared:]) for option in branches.options)
         answers.append((own, other))
         added.append(len(start))
     require_distinct(model, texts, (own.ids + own.answer for own, _ in answers), "texts")
@@ -75,6 +79,15 @@ def tokenized_rows(
     rows = Rows(answers, places)
     refuse_long_items(model, rows.items)
     return rows
+
+
+def _with_ask(text: str, ask: str, prompter: Prompter) -> str:
+    """In a chat, an ask after the assistant's turn is the user's next."""
+    if prompter.frame and ask.strip() and isinstance(text, Dialogue) and text.turns[-1][0] == "assistant":
+        if len(text.separator) != 1:
+            raise PragmaprobeError("In a chat, a dialogue's turns need no --context-separator; leave it out.")
+        return Dialogue([*text.turns, ("user", ask.strip())])
+    return text + ask
 
 
 def with_arbitrary_answers(rows: Rows, prompter: Prompter, crossed: CrossedItems) -> Rows:

@@ -1,8 +1,9 @@
 """One model's recorded rows, and what an interchange does to their answers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from pragmaprobe.progress import Advance, ignore
 States = Float[torch.Tensor, "row width"]
 Margins = Float[np.ndarray, "row"]
 """log p(the source's answer) - log p(the row's own)."""
+_ROWS_WITH_GRADIENT = 32
 
 
 class Site(NamedTuple):
@@ -75,6 +77,27 @@ class Runner:
         margins[edited] = np.diff(logprobs.reshape(-1, 2))[:, 0]
         return list(margins)
 
+    def gradients(self, site: Site, rows: Rows, count: int | None = None) -> States:
+        """The slope of each row's margin in its state at this site, for the first `count` rows."""
+        answers = rows.answers[:count]
+        pushes = torch.zeros(len(answers), self.model.width, requires_grad=True)
+        with frozen(self.model):
+            for first in range(0, len(answers), _ROWS_WITH_GRADIENT):
+                items = [
+                    replace(
+                        item,
+                        edits=(
+                            interchange(site.layer, rows.from_end(site.region, row), pushes[row, None], name=str(row)),
+                        ),
+                    )
+                    for row, pair in enumerate(answers[first : first + _ROWS_WITH_GRADIENT], first)
+                    for item in pair
+                ]
+                for indices, logprobs in self.recording.with_gradient(self.model, items):
+                    signs = 2 * torch.tensor(indices, device=logprobs.device).remainder(2) - 1
+                    (signs * logprobs).sum().backward(retain_graph=True)
+        return cast(States, pushes.grad)
+
     def can_matter(self, site: Site, rows: Rows) -> bool:
         """Whether any interchange at this site could move an answer."""
         tokens = (rows.from_end(site.region, row) for row in range(len(self.crossed)))
@@ -83,3 +106,17 @@ class Runner:
     def _reaches_answer(self, layer: int, token: int | None) -> bool:
         """After the last block, no token reads another."""
         return layer < self.model.depth or token == -1
+
+
+@contextmanager
+def frozen(model: Model) -> Iterator[None]:
+    """Gradients reach the edits, and no weight."""
+    trainable = [weight for weight in model.network.parameters() if weight.requires_grad]
+    try:
+        for weight in trainable:
+            weight.requires_grad_(False)
+        with model.reading(), torch.enable_grad():
+            yield
+    finally:
+        for weight in trainable:
+            weight.requires_grad_(True)

@@ -74,12 +74,14 @@ class Recording:
                 advance((done := done + len(batch)) / len(items))
         return logprobs
 
-    def with_gradient(self, model: Model, items: Sequence[Item]) -> Iterator[Float[torch.Tensor, "item"]]:
-        """As `finish`, a batch at a time and in no particular order, with a gradient that reaches the edits."""
+    def with_gradient(
+        self, model: Model, items: Sequence[Item]
+    ) -> Iterator[tuple[list[int], Float[torch.Tensor, "item"]]]:
+        """As `finish`, with a gradient that reaches the edits. Each batch comes with its items' indices."""
         for indices in self._batches(model, items):
             batch = [items[index] for index in indices]
             layout, start = self._laid_out(model, batch)
-            yield forward(model, batch, layout, NO_LAYERS, start=start).logprobs
+            yield indices, forward(model, batch, layout, NO_LAYERS, start=start).logprobs
 
     def _batches(self, model: Model, items: Sequence[Item]) -> list[list[int]]:
         if not items:
