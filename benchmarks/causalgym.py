@@ -1,6 +1,6 @@
 """Set our interchanges against the figures that CausalGym (Arora, Jurafsky and Potts 2024) gives for pythia-160m.
 
-python benchmarks/causalgym.py TEMPLATES.json
+python benchmarks/causalgym.py TEMPLATES.json [TASK ...]
 
 The file is data/templates/syntaxgym.json of github.com/aryamanarora/causalgym. The published figures are from a third
 party's transcription of the paper's appendix.
@@ -80,8 +80,8 @@ def main() -> None:
     tasks, model = json.loads(Path(sys.argv[1]).read_text()), pp.load_model("EleutherAI/pythia-160m", dtype="float32")
     show("Task", *METHODS)
     show(*["---"] * (1 + len(METHODS)))
-    for name, published in PUBLISHED.items():
-        both = zip(scores(model, tasks[name]), published, strict=True)
+    for name in sys.argv[2:] or PUBLISHED:
+        both = zip(scores(model, tasks[name]), PUBLISHED[name], strict=True)
         show(name, *(f"{ours:.2f} ({theirs:.2f}, {ours / theirs - 1:+.0%})" for ours, theirs in both))
 
 

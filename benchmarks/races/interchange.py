@@ -117,4 +117,11 @@ def interchange(model: pp.Model) -> Iterator[Race]:
     for site in (Site("text", layers[4]), Site("last", layers[5])):
         peers = [Peer("transformer-lens", 2, partial(bridge.das, site, training))]
         work = f"DAS at `{site.region}` in layer {site.layer}, {training.steps} steps"
-        yield Race(work, partial(our_das, model, crossed, rows, site, training), peers, largest_gap, (1e-3, 0.5))
+        yield Race(
+            work,
+            partial(our_das, model, crossed, rows, site, training),
+            peers,
+            largest_gap,
+            (1e-3, 0.5),
+            has_short_passes=True,
+        )

@@ -42,6 +42,8 @@ class Race:
     flops: float | None = None
     """Of our linear maps, counting each distinct prefix once."""
     runs_model: bool = True
+    has_short_passes: bool = False
+    """These take oneDNN on more processors."""
 
 
 @contextmanager
@@ -82,7 +84,7 @@ def tuned_peer(
 
 def rows(race: Race, model: pp.Model, repeats: int) -> Iterator[tuple[str, ...]]:
     """Where the engine picks other kernels than the peers have, our side also runs on theirs."""
-    twice = race.runs_model and uses_onednn(model.device) and model.dtype == torch.float32
+    twice = race.runs_model and (uses_onednn(model.device) or race.has_short_passes) and model.dtype == torch.float32
     without_onednn = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
     own_sides = [race.ours, without_onednn(race.ours)] if twice else [race.ours]
     sides, split = [*own_sides, *(peer.run for peer in race.peers)], len(own_sides)

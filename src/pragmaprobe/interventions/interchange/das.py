@@ -11,6 +11,7 @@ from torch.nn.utils.parametrizations import orthogonal
 from pragmaprobe.interventions.interchange.rows import Rows
 from pragmaprobe.interventions.interchange.runner import Runner, Site, frozen
 from pragmaprobe.interventions.patching import Basis, interchange
+from pragmaprobe.models.engine.onednn import fast_short_products
 from pragmaprobe.progress import Advance, ignore
 
 WARMUP = 0.1
@@ -46,7 +47,7 @@ def das(
     optimizer = torch.optim.Adam([each for own in subspaces for each in own.parameters()], training.learning_rate)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _rate(step, training))
     batches = [_batches(each.train, training) for each in searches]
-    with frozen(runner.model):
+    with frozen(runner.model), fast_short_products(runner.model.device, runner.model.dtype):
         for step in range(training.steps):
             bases, items = [own.weight for own in subspaces], []
             for index, search in enumerate(searches):

@@ -17,16 +17,19 @@ SMALLEST = 2**16
 """With fewer weights than this, a map is over before oneDNN has set it up."""
 
 
-@functools.cache
-def _suits_the_cpu() -> bool:
-    cpu = torch.cpu.get_capabilities()
+def _is_amd_with_both() -> bool:
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     # The op is private, so a torch may lack it.
     has_op = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_both and has_op and "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
+    return has_both and has_op and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
-if _suits_the_cpu():
+@functools.cache
+def _suits_the_cpu() -> bool:
+    return _is_amd_with_both() and torch.cpu.get_capabilities().get("avx512_f", False)
+
+
+if _is_amd_with_both():
     # oneDNN and torch each keep the kernels of the last 1,024 shapes, about 1 GB. Most batches bring new shapes.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
@@ -39,6 +42,12 @@ def uses_onednn(device: torch.device) -> bool:
 
 def fast_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
     return _Rerouted() if dtype == torch.float32 and uses_onednn(device) else nullcontext()
+
+
+def fast_short_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    """For passes of a few dozen tokens, at which oneDNN is also twice as fast on AMD's processors without AVX-512."""
+    gains = device.type == "cpu" and _is_amd_with_both() and not _suits_the_cpu() and torch.backends.mkldnn.enabled
+    return _Rerouted() if gains and dtype == torch.float32 else nullcontext()
 
 
 class _Rerouted(TorchFunctionMode):
