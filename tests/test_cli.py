@@ -24,6 +24,7 @@ STUDIES = [
     "layer_depth",
     "check_items",
     "surprisal",
+    "trace",
     "crossover",
     "probe",
     "compare",

@@ -1,7 +1,9 @@
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import pragmaprobe as pp
@@ -192,11 +194,13 @@ def test_a_masked_model_is_refused(tmp_path):
 
 
 def test_the_map_shows_the_tables_numbers_under_the_users_names(planted):
-    axis = pp.plots.trace(planted, method="mean", labels={"text": "Reply"})
     expected = where(planted.tables["trace"], method="mean")["recovered"].to_numpy().reshape(3, 4)
+    with matplotlib.rc_context({"font.size": 20}):
+        axis = pp.plots.trace(planted, method="mean", labels={"text": r"$\no_such{$"}, ax=Figure().subplots())
+    axis.figure.draw_without_rendering()
     tiny.assert_close(axis.images[0].get_array(), 100 * expected)
-    assert [each.get_text() for each in axis.get_yticklabels()] == ["context", "Reply", "last"]
-    assert sum("*" in each.get_text() for each in axis.texts) == 4
+    assert [each.get_text() for each in axis.get_yticklabels()] == ["context", r"\$\no_such{\$", "last"]
+    assert sum("*" in each.get_text() for each in axis.texts) == 4 and axis.texts[0].get_fontsize() == 17
 
 
 def test_answers_that_open_alike_are_traced_at_the_token_where_they_part(tmp_path):

@@ -57,7 +57,7 @@ def with_plain_hooks(model, row, source, region, layer, start=()):
 
 @pytest.mark.parametrize("family", [*tiny.FAMILIES, "starcoder2"])
 def test_a_whole_state_interchange_equals_plain_hooks_where_rows_differ_in_length(family):
-    table = mechanism.crossed(2).assign(answer=lambda own: own["answer"].map({"K": " K", "J": " J, yes"}))
+    table = mechanism.crossed(2).assign(answer=lambda own: own["answer"].map({"K": "K", "J": "J, yes"}))
     table.loc[[2, 7], "text"] += " Yes. No."
     model, bos = tiny.model(family), family == "gpt_neox"
     runner, rows = prepared(model, table, bos=bos)

@@ -13,10 +13,11 @@ import pragmaprobe as pp
 STUDIES = {"crossover": "crossover", "probes": "probe", "surprisal": "surprisal"} | dict.fromkeys(
     ("depth", "shift", "similarity", "trajectory"), "tuning-study"
 )
+"""Those that draw lines. The map of `trace` is tested with its study."""
 NO_FORMULA = r"_$\no_such{$"
 
 
-@pytest.mark.parametrize("name", pp.plots.__all__)
+@pytest.mark.parametrize("name", STUDIES)
 def test_a_panel_obeys_the_users_settings_and_touches_nothing_else(stored, name):
     tables = stored[STUDIES[name]]
     copies = {key: table.copy() for key, table in tables.items()}
@@ -36,7 +37,7 @@ def test_a_panel_obeys_the_users_settings_and_touches_nothing_else(stored, name)
         pd.testing.assert_frame_equal(table, copies[key])
 
 
-@pytest.mark.parametrize("name", pp.plots.__all__)
+@pytest.mark.parametrize("name", STUDIES)
 def test_the_users_names_are_no_formulas_but_their_own_formulas_still_are(stored, name):
     tables = {
         key: table.replace({"model": {"model": NO_FORMULA}}) if "model" in table else table

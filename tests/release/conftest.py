@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import pragmaprobe as pp
+from pragmaprobe.reports import page
 from tests import mechanism, planted, tiny, tiny_vision
 from tests.server import prompt_of, serving
 
@@ -90,7 +91,7 @@ def inputs(tmp_path_factory, scripted_judge):
 
 _INTERVENTION = {"layers": "2", "pairs": 2, "shuffles": 2, "strength": 1, "least_gap": 1e-6, "window": 3}
 _INTERVENTION["method"] = ["steer", "erase", "patch", "lens", "graft"]
-_TRACE = {"factor": ["cue", "sign"], "layers": "2", "das_steps": 2, "other_stimuli": "none"}
+_TRACE = {"factor": ["cue", "sign"], "layers": "2", "region": "last", "das_steps": 2, "other_stimuli": "none"}
 _GAME = {"limit": 4, "pool": 3, "samples": 1, "lora": 2, "batch_size": 2, "objective": "dpo", "checkpoint_steps": 1}
 
 
@@ -118,6 +119,10 @@ def unbroken(run, tmp_path_factory):
         folder = tmp_path_factory.mktemp(study)
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(os.environ, "PRAGMAPROBE_CACHE", str(folder / "cache"))
+            if study not in ("evaluate", "surprisal"):
+                # A PDF takes as long as a picture, and is made by the same code in every study.
+                real = page.render
+                patch.setattr(page, "render", lambda figure, kind, **own: real(figure, kind) if kind == "png" else b"")
             return run(study, folder / "run")
 
     return result

@@ -18,8 +18,8 @@ from tests.release.conftest import judge_script, study_function
 from tests.server import serving
 
 HERE = Path(__file__).parent
-# Version 0.1.0 had all but one.
-STUDIES = [name for name in json.loads((HERE / "promised.json").read_text())["tables"] if name != "surprisal"]
+LATER = ("surprisal", "trace")
+STUDIES = [name for name in json.loads((HERE / "promised.json").read_text())["tables"] if name not in LATER]
 INFERENCE = re.compile(
     r"(.*_)?(low|high)|p(_.*)?|reliable|verdict|above_chance|beats_form|(judge_)?passes|survives|claim.*|detail"
 )

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -29,13 +30,19 @@ APART = {
 }
 
 
+@pytest.fixture(scope="module")
+def first(run, tmp_path_factory):
+    """Each study's result, made once for this file, with the cache of the test that first asks for it."""
+    return cache(lambda study: run(study, tmp_path_factory.mktemp(study) / "run"))
+
+
 def tables(folder):
     return pages.files(folder, "tables/*")
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_the_settings_file_makes_the_run_again_from_another_folder(study, run, tmp_path, monkeypatch):
-    run(study, tmp_path / "first")
+def test_the_settings_file_makes_the_run_again_from_another_folder(study, first, tmp_path, monkeypatch):
+    shutil.copytree(first(study).report.parent, tmp_path / "first")
     monkeypatch.chdir(tmp_path)
     study_function(study)(config="first/settings.toml", out="again")
     assert tables(tmp_path / "again") == tables(tmp_path / "first") != {}
@@ -164,7 +171,7 @@ def test_a_dataframe_under_its_own_names_gives_the_files_numbers_and_travels_wit
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_every_file_can_be_a_dataframe(study, run, inputs, tmp_path):
+def test_every_file_can_be_a_dataframe(study, first, run, inputs, tmp_path):
     readers = {
         ".csv": lambda path: pd.read_csv(path, keep_default_na=False),
         ".jsonl": lambda path: pd.read_json(path, lines=True, dtype=False),
@@ -173,7 +180,7 @@ def test_every_file_can_be_a_dataframe(study, run, inputs, tmp_path):
     if not files:
         pytest.skip("This study is run on no file.")
     frames = {name: readers[path.suffix](path) for name, path in files.items()}
-    expected, found = run(study, tmp_path / "files").tables, run(study, tmp_path / "frames", **frames).tables
+    expected, found = first(study).tables, run(study, tmp_path / "frames", **frames).tables
     for name, table in expected.items():
         pd.testing.assert_frame_equal(found[name].select_dtypes("number"), table.select_dtypes("number"), obj=name)
 

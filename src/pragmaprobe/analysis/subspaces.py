@@ -3,12 +3,14 @@
 import numpy as np
 from jaxtyping import Float
 
-from pragmaprobe.analysis.probes import fit_probe
+from pragmaprobe.analysis.probes import C, fit_probe
 from pragmaprobe.analysis.spaces import Layer
 from pragmaprobe.data.crossed import ByRow, CrossedItems
 
 Vector = Float[np.ndarray, "width"]
 SHUFFLES = 999
+PENALTY = 0.025
+"""Of the probe, on its mean loss over states of total variance 1. A weaker one finds directions that matter less."""
 _ROUNDING = 1e-6
 
 
@@ -27,8 +29,8 @@ def probe_direction(states: Layer, labels: ByRow) -> Vector:
     """
     if not mean_direction(states, labels).any():
         return np.zeros(states.shape[1])
-    # One scale for all dimensions, so that the penalty means the same at every layer.
-    scaled = states / np.sqrt(states.astype(float).var(0).mean())
+    # One scale for all dimensions, so that the penalty means the same at every layer and for any number of rows.
+    scaled = states / np.sqrt(states.astype(float).var(0).sum() * PENALTY * len(states) * C)
     weights = fit_probe("linear", scaled, labels, labels, 2, scale=False).weights[:, 1]
     return weights / (np.linalg.norm(weights) or 1)
 

@@ -28,7 +28,7 @@ def maps(tables: Tables) -> Figure:
     table = tables["trace"]
     sites = table.groupby("method", sort=False).size()
     models, methods = table["model"].unique(), sites.index[sites == sites.max()]
-    figure, axes = panels(len(methods), len(models), height=0.85 + 0.3 * table["region"].nunique())
+    figure, axes = panels(len(methods), len(models), height=0.95 + 0.3 * table["region"].nunique())
     figure.set_figwidth(1.4 + 4.2 * len(models))
     names = short_names(tables["behaviour"]["model"])
     for row, method in zip(axes, methods, strict=True):

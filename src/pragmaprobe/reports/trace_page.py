@@ -67,8 +67,8 @@ def _map(tables: Tables) -> Iterator[Exhibit]:
         "Each row was given the state of its source, the row of its item that has the other answer. A cell says how "
         "far that moved the answer: 100% is as far as the source's own prompt does, and a star marks a significant "
         "share. The state is patched whole, or only along one direction that was fitted on other items. A region "
-        "stands for its last token, and 'last' is the token just before the answer. With shuffled labels, a direction "
-        "should carry nothing."
+        "stands for its last token, and 'last' is the token just before the answer. Shuffled labels show how much an "
+        "arbitrary direction carries."
     )
     yield Exhibit(caption, trace_figures.maps(tables), "map")
     yield Exhibit("The same shares, with 95% intervals over items.", trace_figures.curves(tables), "layers")

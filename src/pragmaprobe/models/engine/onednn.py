@@ -45,7 +45,7 @@ def fast_products(device: torch.device, dtype: torch.dtype) -> AbstractContextMa
 
 
 def fast_short_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
-    """For passes of a few dozen tokens, at which oneDNN is also twice as fast on AMD's processors without AVX-512."""
+    """For passes of a few dozen tokens. On AMD's processors without AVX-512, wide maps are then twice as fast too."""
     gains = device.type == "cpu" and _is_amd_with_both() and not _suits_the_cpu() and torch.backends.mkldnn.enabled
     return _Rerouted() if gains and dtype == torch.float32 else nullcontext()
 
