@@ -111,7 +111,9 @@ def test_a_model_without_the_effect_is_told_so_and_nothing_is_traced(tmp_path, m
 )
 def test_crossing_two_models_tells_what_tuning_built_from_what_it_learned_to_read(base, account, tmp_path):
     models = {"base": mechanism.model(**base), "tuned": mechanism.model()}
-    tables = pp.trace(models, **ITEMS, **QUICK, out=tmp_path).tables
+    result = pp.trace(models, **ITEMS, **QUICK, out=tmp_path)
+    tables = result.tables
+    assert ("but mostly the former" in result.finding) == (account == "both")
     tests = tables["tuning"].set_index("contrast")["difference"]
     assert set(tables["tuning"]["account"]) == {account}
     own = where(tables["trace"], method="mean").set_index("model")["log_odds"]

@@ -7,6 +7,7 @@ import pandas as pd
 from pragmaprobe.data.tidy import (
     ARBITRARY,
     BUILT,
+    BUILT_LESS_READ,
     DAS,
     GAIN,
     MEAN,
@@ -111,7 +112,10 @@ def _tuning(tests: pd.DataFrame) -> str:
         interval(tests.loc[name, ["difference", "low", "high"]], "+z.2f") for name in (GAIN, BUILT, READ)
     )
     if (account := tests["account"].iloc[0]) in _ACCOUNTS:
-        return f"adds {gain} nats to the direction's effect, {_ACCOUNTS[account]} (built {built}, read {read})"
+        how, lead = _ACCOUNTS[account], tests.loc[BUILT_LESS_READ]
+        if account == "both" and lead["reliable"]:
+            how += f", but mostly the {'former' if lead['difference'] > 0 else 'latter'}"
+        return f"adds {gain} nats to the direction's effect, {how} (built {built}, read {read})"
     if account == "loss":
         return f"has a weaker direction than the base: the change is {gain} nats"
     if tests.loc[GAIN, "verdict"] == NO_EFFECT:

@@ -35,7 +35,7 @@ def trace(
     panel.ax.set_facecolor("#dddddd")
     image = panel.ax.imshow(shares, cmap="RdBu", vmin=-100, vmax=100, aspect="auto", interpolation="nearest")
     for row in rows.itertuples():
-        number = f"{100 * row.recovered:z.0f}" if len(layers) <= _MOST_NUMBERED else ""
+        number = _number(row.recovered, row.reliable) if len(layers) <= _MOST_NUMBERED else ""
         panel.ax.text(
             layers.tolist().index(row.layer),
             regions.tolist().index(row.region),
@@ -52,3 +52,8 @@ def trace(
         panel.ax.figure.colorbar(image, ax=panel.ax, label=literal(SCALE))
     first = rows.iloc[0]
     return panel.finish([panel.model(first["model"]), METHOD_NAMES[first["method"]]], "Layer", "Region", legend=False)
+
+
+def _number(share: float, is_significant: bool) -> str:
+    """A starred 0 would look like a fault."""
+    return f"{100 * share:z.{int(is_significant and abs(share) < 0.005)}f}"
