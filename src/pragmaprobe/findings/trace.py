@@ -108,8 +108,9 @@ def _das(patches: pd.DataFrame, controls: pd.DataFrame) -> Iterator[str]:
 
 
 def _tuning(tests: pd.DataFrame) -> str:
+    style = "+z.2f" if abs(tests.loc[GAIN, "difference"]) >= 0.1 else "+z.3f"
     gain, built, read = (
-        interval(tests.loc[name, ["difference", "low", "high"]], "+z.2f") for name in (GAIN, BUILT, READ)
+        interval(tests.loc[name, ["difference", "low", "high"]], style) for name in (GAIN, BUILT, READ)
     )
     if (account := tests["account"].iloc[0]) in _ACCOUNTS:
         how, lead = _ACCOUNTS[account], tests.loc[BUILT_LESS_READ]

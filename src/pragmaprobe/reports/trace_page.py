@@ -150,7 +150,7 @@ def _tuning(tables: Tables, names: Names) -> Iterator[Exhibit]:
     )
     yield Exhibit(caption, trace_figures.tuning(rows, names), "tuning")
     table = _site(rows.rename(columns={"tuned": "model"}), names) | {"Contrast": rows["contrast"]}
-    table["Nats"] = intervals(rows, _CHANGE, "+z.2f")
+    table["Nats"] = intervals(rows, _CHANGE, "+z.3f")
     caption = (
         "A site's last three rows are changes from the receiving model's own patch. What is built is built below the "
         "site, and what is read is read above it, so a late site leaves little to read."
