@@ -272,5 +272,5 @@ def test_the_finding_names_each_region_with_a_significant_patch_and_no_other():
         ),
     }
     assert list(trace_sentences(tables))[1:] == [
-        "At 'context', the whole state carries the most in layer 1: 40% [30%, 50%]."
+        "At 'context', the largest significant share of the whole state is 40% [30%, 50%], in layer 1."
     ]

@@ -71,7 +71,8 @@ def _sites(tables: Tables, model: str) -> Iterator[str]:
             yield from _das(own, controls)
     for region, own in found[~found["region"].isin(focus.get("region", ()))].groupby("region", sort=False):
         best = own.loc[where(own, method=_first_method(own))["recovered"].idxmax()]
-        yield f"At {region!r}, {_WHAT[best['method']]} carries the most in layer {best['layer']}: {_share(best)}."
+        what, layer = _WHAT[best["method"]], best["layer"]
+        yield f"At {region!r}, the largest significant share of {what} is {_share(best)}, in layer {layer}."
 
 
 def _first_method(rows: pd.DataFrame) -> str:

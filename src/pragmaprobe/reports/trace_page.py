@@ -23,7 +23,7 @@ _LIMITS = (
     "question's own.",
     "The intervals are over items, for the subspaces as they were fitted. Stars and verdicts are corrected for all the "
     "layers and regions of one model and method, by Bonferroni's rule.",
-    "Each region's focus is its first layer that recovers three quarters of the most that any of its layers does. That "
+    "Each region's focus is its first layer with at least three quarters of its largest significant share. That "
     "is chosen on these items, so the share that chose it, the whole state's by default, may be slightly too high.",
     f"{VERDICTS} Here the bound is a share of the model's effect.",
 )
