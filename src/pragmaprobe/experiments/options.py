@@ -53,15 +53,18 @@ class StimulusOptions(Options):
     )
 
 
-class RegionOptions(StimulusOptions):
+class ContextOptions(Options):
+    context_separator: str | None = option(
+        None, r"What joins the context and the text, such as ' '. Default: \n, a new line.", resume="content"
+    )
+
+
+class RegionOptions(ContextOptions, StimulusOptions):
     region: Repeatable[Name] = option(
         [],
         "A column that holds some words of each row; or marked, for those in [[brackets]]; context; text; or last.",
         resume="extend",
         metavar="COLUMN",
-    )
-    context_separator: str | None = option(
-        None, r"What joins the context and the text, such as ' '. Default: \n, a new line.", resume="content"
     )
 
 
@@ -92,7 +95,16 @@ class StimulusSettings(RegionOptions, VerdictOptions, Settings):
     )
 
 
-class WordSettings(RegionOptions, RatingOptions, VerdictOptions, Settings):
+class OneSeedSettings(Settings):
+    @field_validator("seed")
+    @classmethod
+    def _one_seed(cls, seeds: list[int]) -> list[int]:
+        if len(seeds) > 1:
+            raise ValueError("this study takes one seed")
+        return seeds
+
+
+class WordSettings(RegionOptions, RatingOptions, VerdictOptions, OneSeedSettings):
     """For the studies that score words. Regions and ratings are read from those scores, and can change freely."""
 
     # bfloat16 keeps under three digits, and its rounding would enter small differences in surprisal.
@@ -103,13 +115,6 @@ class WordSettings(RegionOptions, RatingOptions, VerdictOptions, Settings):
         ["raw"], "In chat, the row is the user's turn.", resume="extend", min_length=1
     )
     bos: bool = option(False, "Put the start token first, so that a row's first word has a surprisal too.")
-
-    @field_validator("seed")
-    @classmethod
-    def _one_seed(cls, seeds: list[int]) -> list[int]:
-        if len(seeds) > 1:
-            raise ValueError("this study takes one seed")
-        return seeds
 
 
 class TestOptions(Options):

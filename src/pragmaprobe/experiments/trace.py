@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar, Literal, get_args
 
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from pragmaprobe.experiments import command
-from pragmaprobe.experiments.options import AskOptions, VerdictOptions
-from pragmaprobe.options import Name, Repeatable, Settings, option
+from pragmaprobe.experiments.options import AskOptions, ContextOptions, OneSeedSettings, VerdictOptions
+from pragmaprobe.options import Name, Repeatable, option
 from pragmaprobe.runs.commands import run_alone
 
 Method = Literal["whole", "mean", "probe", "das", "shuffled"]
@@ -14,7 +14,7 @@ DEFAULT_LIMIT = 256
 """Keeps the run with no options short. A set that is named is used whole."""
 
 
-class TraceSettings(AskOptions, VerdictOptions, Settings):
+class TraceSettings(AskOptions, ContextOptions, VerdictOptions, OneSeedSettings):
     """Trace at which layers and words a model works out what is meant, by activation patching in crossed items.
 
     The first model is the base, and each later one is crossed with it.
@@ -63,9 +63,6 @@ class TraceSettings(AskOptions, VerdictOptions, Settings):
         resume="content",
         names="data",
     )
-    context_separator: str | None = option(
-        None, r"What joins the context and the text, such as ' '. Default: \n, a new line.", resume="content"
-    )
     prompt_format: Repeatable[Literal["chat", "raw"]] = option(
         ["raw"], "In chat, the row and the ask are the user's turn.", min_length=1, max_length=1
     )
@@ -80,13 +77,6 @@ class TraceSettings(AskOptions, VerdictOptions, Settings):
     def map_methods(self) -> list[str]:
         """Those that run at every site."""
         return [method for method in self.methods if method != "das" or self.method]
-
-    @field_validator("seed")
-    @classmethod
-    def _one_seed(cls, seeds: list[int]) -> list[int]:
-        if len(seeds) > 1:
-            raise ValueError("this study takes one seed")
-        return seeds
 
     @model_validator(mode="before")
     @classmethod

@@ -54,10 +54,10 @@ Trials = Mapping[tuple[str, ...], Trial]
 def measure_behaviour(run: TraceRun, subject: Subject, context: Context) -> None:
     runner = _runner(run, subject, context)
     margins = {"row": np.arange(len(runner.crossed)), "margin": runner.margins(subject.rows)}
-    margins["source_margin"] = -margins["margin"][runner.crossed.sources]
+    margins["source_margin"] = runner.source_margins(subject.rows)
     if subject.other_question:
         margins["other_margin"] = runner.margins(subject.other_question)
-        margins["other_source_margin"] = -margins["other_margin"][runner.crossed.sources]
+        margins["other_source_margin"] = runner.source_margins(subject.other_question)
     context.save(context.missing[0], {"margins": pd.DataFrame(margins)}, origin=asdict(Origin.of(context.model)))
 
 
@@ -191,7 +191,7 @@ def _patched(
     found, tables = runner.patched(site, list(trials.values()), advance), []
     for (key, trial), patched in zip(trials.items(), found, strict=True):
         margins = runner.margins(trial.rows)
-        values = {"margin": margins, "source_margin": -margins[runner.crossed.sources], "patched": patched}
+        values = {"margin": margins, "source_margin": runner.source_margins(trial.rows), "patched": patched}
         tables.append(
             pd.DataFrame(
                 {**site._asdict(), **dict(zip(columns, key, strict=True)), "row": range(len(margins)), **values}
@@ -252,8 +252,7 @@ def _searched(run: TraceRun, focus: Sequence[Site]) -> Sequence[Site]:
 
 
 def _shows_effect(runner: Runner, rows: Rows) -> bool:
-    margins = runner.margins(rows)
-    return has_effect(-margins[runner.crossed.sources] - margins, runner.crossed.items)
+    return has_effect(runner.source_margins(rows) - runner.margins(rows), runner.crossed.items)
 
 
 def _training(run: TraceRun) -> Training:

@@ -56,6 +56,10 @@ class Runner:
     def margins(self, rows: Rows) -> Margins:
         return np.diff(self.recording.unedited(rows.items).reshape(-1, 2))[:, 0]
 
+    def source_margins(self, rows: Rows) -> Margins:
+        """Each row's margin under its source's prompt, where the two answers change places."""
+        return -self.margins(rows)[self.crossed.sources]
+
     def differences(self, site: Site, rows: Rows, states: States | None = None) -> States:
         """Each row's source's state less its own."""
         states = states_at(self.recording, rows, site) if states is None else states

@@ -114,6 +114,13 @@ def require_editable(model: Model) -> None:
         raise PragmaprobeError(f"{model.name} is an encoder-decoder; interventions need a decoder-only model.")
 
 
+def require_unedited(model: Model) -> None:
+    """For passes that go on from stored states."""
+    require_editable(model)
+    if in_force(model) or model.tracer:
+        raise PragmaprobeError("This needs the plain transformers model, outside any `with` block of an edit.")
+
+
 def _refuse_direct_call(network: torch.nn.Module, inputs: object) -> None:
     if not is_capturing():
         raise PragmaprobeError(

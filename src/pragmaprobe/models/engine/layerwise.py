@@ -9,9 +9,8 @@ import torch
 from jaxtyping import Float, Int
 
 from pragmaprobe.caching import Arrays, Store
-from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.batching import plan
-from pragmaprobe.models.engine.edits import in_force, require_editable
+from pragmaprobe.models.engine.edits import require_unedited
 from pragmaprobe.models.engine.engine import Readout
 from pragmaprobe.models.engine.forward import (
     NO_LAYERS,
@@ -44,9 +43,7 @@ class LayerwisePass:
     """
 
     def __init__(self, model: Model, items: Sequence[Item], store: Store | None = None) -> None:
-        require_editable(model)
-        if in_force(model) or model.tracer:
-            raise PragmaprobeError("This needs the plain transformers model, outside any `with` block of an edit.")
+        require_unedited(model)
         self.model, self._store, self._shrinking = model, store, OomRetry()
         self._plan = plan(model, items, reuse_trunk=False)
         self._batches: list[_Batch] = []

@@ -10,10 +10,9 @@ from transformers import DynamicCache
 
 from pragmaprobe.caching import Arrays, Store
 from pragmaprobe.data.mapped import LARGEST_IN_MEMORY, on_disk, release
-from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
 from pragmaprobe.models.batching import plan, row_budget, shares_keys
-from pragmaprobe.models.engine.edits import in_force, require_editable
+from pragmaprobe.models.engine.edits import require_unedited
 from pragmaprobe.models.engine.forward import NO_LAYERS, Start, finite, forward, joined
 from pragmaprobe.models.engine.hooks import require_one_stream, watching
 from pragmaprobe.models.engine.layouts import Item, KeysValues, Layout, resumed_layout
@@ -152,9 +151,7 @@ class Recording:
 
 def record(model: Model, items: Sequence[Item], layers: Collection[int], advance: Advance = ignore) -> Recording:
     """Score the items, and keep all that edits at these layers go on from."""
-    require_editable(model)
-    if in_force(model) or model.tracer:
-        raise PragmaprobeError("This needs the plain transformers model, outside any `with` block of an edit.")
+    require_unedited(model)
     job, sequences = plan(model, items, reuse_trunk=False), list(dict.fromkeys(item.ids for item in items))
     tree, has_keys = grow(sequences), job.tree and shares_keys(model, max(map(len, sequences)))
     is_large = recorded_bytes(model, len(tree.tokens), layers) > LARGEST_IN_MEMORY
