@@ -15,6 +15,7 @@ from speed import chosen_model, model_options
 import pragmaprobe as pp
 from pragmaprobe.analysis.design import crossed
 from pragmaprobe.analysis.probing import fit_all
+from pragmaprobe.models.placement import Placement
 from pragmaprobe.models.random_init import random_init
 
 WIDTH = 4096
@@ -28,7 +29,8 @@ def main() -> None:
     work = list(tasks(design, 0, direct_acts(design, None)).values())
     layers = [trained.depth * sixth // 6 for sixth in (1, 3, 5)]
     print(f"{sum(len(folds) for _, folds in work)} fits a layer. CPU seconds for {BLOCKS} layers of width {WIDTH:,}:")
-    for name, model in {"model": trained, "untrained": random_init(trained, trained.device, trained.dtype, 0)}.items():
+    untrained = random_init(trained, Placement(trained.device, trained.dtype), 0)
+    for name, model in {"model": trained, "untrained": untrained}.items():
         narrow = pp.capture(model, stimuli.texts, layers=layers).values
         states = narrow @ np.random.default_rng(0).standard_normal((narrow.shape[2], WIDTH), dtype=np.float32)
         start = time.process_time()

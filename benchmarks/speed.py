@@ -14,6 +14,7 @@ from races.timing import HEADER, matmul_peak, rows
 
 import pragmaprobe as pp
 from pragmaprobe.models.devices import pick_device, pick_dtype
+from pragmaprobe.models.placement import Placement
 from pragmaprobe.models.random_init import random_init
 
 RACES = {"templated": "capture", "raw": "capture", "pieces": "surprisal"} | {
@@ -35,7 +36,8 @@ def chosen_model(options: argparse.Namespace) -> pp.Model:
     datasets.disable_progress_bars()
     device = pick_device("auto")
     if options.random:
-        model = random_init(pp.load_model(options.model, device="meta"), device, pick_dtype(options.dtype, device), 0)
+        placement = Placement(device, pick_dtype(options.dtype, device))
+        model = random_init(pp.load_model(options.model, device="meta"), placement, 0)
     else:
         model = pp.load_model(options.model, dtype=options.dtype)
     pp.score(model, ["Warm up."], [["Yes."]], cache=False)

@@ -45,6 +45,7 @@ TREE_FAMILIES = {
     "opt": ("opt", _LLAMA | {"ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.2}),
     "phi3": ("phi3", _LLAMA | {"sliding_window": WINDOW}),
     "olmo2": ("olmo2", _LLAMA),
+    "smollm3": ("smollm3", _GROUPED | {"no_rope_layer_interval": 2}),
     "granite, which the engine does not know": ("granite", _GROUPED | {"logits_scaling": 4.0}),
 }
 PADDED_FAMILIES = {

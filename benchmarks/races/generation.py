@@ -36,8 +36,9 @@ def generation(model: pp.Model) -> Iterator[Race]:
     yield Race(
         f"{PROMPTS} answers of {TOKENS} tokens, under a theory prompt of {sum(map(len, ids)) // PROMPTS}",
         lambda: [reply.text for reply in pp.generate(model, prompts, max_new_tokens=TOKENS)],
-        [tuned_peer("batched `generate`", 2, batched, prompts, (8, 16, 32), (sum(map(len, ids)) + new) / nodes)],
+        [tuned_peer("batched `generate`", 4, batched, prompts, (8, 16, 32), (sum(map(len, ids)) + new) / nodes)],
         lambda ours, theirs: sum(map(str.__ne__, ours, theirs)) / PROMPTS,
         (0, 0.25),
         nodes * model.depth * cost["block"] + PROMPTS * TOKENS * cost["head"],
+        has_short_passes=True,
     )

@@ -173,6 +173,9 @@ class LoadingOptions(RunOptions):
     device_map: Literal["auto", "balanced", "sequential"] | None = option(
         None, "Spread one model over the GPUs.", resume="ignore"
     )
+    memory: float | None = option(
+        None, "The device's memory that the run may use. Default: all.", resume="ignore", metavar="GB", gt=0
+    )
     template_option: KeyValues = option(
         {}, "A chat template variable, like enable_thinking=false. A local judge gets it too."
     )

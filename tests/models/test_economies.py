@@ -137,7 +137,7 @@ def test_out_of_memory_generation_goes_on_and_one_text_that_does_not_fit_is_an_e
 @pytest.mark.usefixtures("watched_by_hooks")
 def test_out_of_memory_training_goes_on_with_the_same_steps(job):
     base, plain = job
-    scope, cramped = Scope(LayerRange(2, 3)), fork(base, None)
+    scope, cramped = Scope(LayerRange(2, 3)), tiny.model(max_position_embeddings=1024)
     refused = with_little_memory(cramped, max(len(q.prompt) + sum(map(len, q.options)) for q in plain.questions))
     tiny.assert_close(losses(train(cramped, scope, plain)), losses(train(base, scope, plain)))
     assert refused

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pragmaprobe as pp
-from pragmaprobe.models.engine import engine, head
+from pragmaprobe.models.engine import engine, widening
 from pragmaprobe.models.engine.layouts import Item
 from tests import tiny
 
@@ -28,7 +28,7 @@ def nearly_tied():
 
 @pytest.mark.parametrize("adapted", [False, True])
 def test_logits_that_tie_in_bfloat16_are_told_apart(monkeypatch, adapted):
-    monkeypatch.setattr(head, "ROWS_AT_ONCE", 128)
+    monkeypatch.setattr(widening, "CPU_PIECE", 128)
     model = nearly_tied()
     if adapted:
         model.network.add_adapter(peft.LoraConfig(target_modules=["lm_head"]))

@@ -3,9 +3,12 @@
 import errno
 import json
 import os
+import pickle
 import random
 import shutil
 import signal
+import subprocess
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -247,3 +250,16 @@ def test_a_dry_run_gives_the_smallest_detectable_effect(study, run, tmp_path):
     """Four questions are too few for any judge to pass."""
     sizes = run(study, tmp_path / "run", dry_run=True, **{"limit": 60} if study == "judge-audit" else {})
     assert (sizes.tables["detectable"]["detectable"] > 0).all() and not (tmp_path / "run").exists()
+
+
+@pytest.mark.drawn
+@pytest.mark.skipif(tiny.DEVICE != "cpu", reason="the other tests ran on a real second device")
+def test_on_a_simulated_second_device(inputs, unbroken, tmp_path):
+    studies = {study: (inputs[study], dict(unbroken(study).tables)) for study in STUDIES if study != "human-study"}
+    (tmp_path / "studies").write_bytes(pickle.dumps(studies))
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", Path(__file__).parents[1] / "simulated/checks.py"]
+    environment = os.environ | {"STUDIES_ON_THE_CPU": str(tmp_path / "studies"), "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [*command, f"--basetemp={tmp_path / 'work'}"], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 import transformers
 from datasets import Dataset
+from torch.multiprocessing.reductions import StorageWeakRef
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 import pragmaprobe as pp
@@ -311,9 +312,13 @@ def test_an_arm_shares_its_frozen_weights_and_is_freed_with_its_result():
         pointers = [model.blocks[block].mlp.up_proj.weight.data_ptr() for model in (base, result.model)]
         assert (pointers[0] == pointers[1]) == shared
     weight = weakref.ref(result.model.blocks[1].mlp.up_proj.weight)
-    del result
-    gc.collect()
-    assert weight() is None
+    memory = StorageWeakRef(weight().untyped_storage())
+    gc.disable()
+    try:
+        del result
+        assert weight() is None and memory.expired()
+    finally:
+        gc.enable()
 
 
 def test_tuning_teaches_the_gold_and_a_seed_fixes_the_result():

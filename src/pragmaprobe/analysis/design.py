@@ -66,14 +66,14 @@ class Design:
     def cell_levels(self, factor: Factor) -> Int[np.ndarray, "cell"]:
         return np.unravel_index(np.arange(len(self.cell_sizes)), self.shape)[self.factors.index(factor)]
 
-    def contrasts(self, factor: Factor) -> Float[np.ndarray, "pair cell"]:
-        """For each pair of levels, the weights that take the earlier level's centroid from the later one's.
-
-        A level's centroid is the plain mean of its cells' centroids, so that unequal cells leak no other factor in.
-        """
+    def centroids(self, factor: Factor) -> Float[np.ndarray, "level cell"]:
+        """A level's centroid is the plain mean of its cells', so that unequal cells leak no other factor in."""
         members = np.eye(len(factor.levels))[:, self.cell_levels(factor)]
-        centroids = members / members.sum(1, keepdims=True)
-        return np.array([later - earlier for earlier, later in combinations(centroids, 2)])
+        return members / members.sum(1, keepdims=True)
+
+    def contrasts(self, factor: Factor) -> Float[np.ndarray, "pair cell"]:
+        """For each pair of levels, the weights that take the earlier level's centroid from the later one's."""
+        return np.array([later - earlier for earlier, later in combinations(self.centroids(factor), 2)])
 
     def sizes_in_cells(self, unit: Codes) -> list[Int[np.ndarray, "unit"]]:
         """For each cell, how many of its rows each of its groups, tasks or frames holds."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from pragmaprobe.analysis.gram import Products, Slab, Weigh, dependent_slabs, products
+from pragmaprobe.analysis.gram import Products, Slab, Weigh, dependent_slabs, products, squared_distances
 from pragmaprobe.analysis.resampling import ByLayer, Curve, Resamples, ratio
 from pragmaprobe.analysis.spaces import Layer, Layers, Projection, Space, centred, standardised, variances
 from pragmaprobe.data.mapped import layer_of
@@ -75,8 +75,6 @@ def geometry(states: Layers, projection: Projection, space: Space, resamples: Re
     design, dependent = resamples.design, dependent_slabs(resamples)
     pairs = 1 - products(resamples, resamples.sizes, dependent)
     pairs[pairs < _NEGLIGIBLE] = 0
-    identity = np.eye(len(design.cell_sizes))
-    first, second = np.triu_indices(len(identity), 1)
     measures: dict[str, list[list[np.ndarray]]] = {factor.name: [] for factor in design.factors}
     totals, cell_distances, cell_relatives = [], [], []
     for index, layer in enumerate(coordinates(states, projection, space)):
@@ -87,12 +85,13 @@ def geometry(states: Layers, projection: Projection, space: Space, resamples: Re
             pooled = resamples.pooled(layer)
             plain, shared = (products(resamples, pooled, slabs) for slabs in (None, dependent))
         scale = _scale_ratios(layer, resamples) if space == "standardised" and variance > 0 else 1.0
-        between = np.sqrt(_squared(plain, identity[second] - identity[first], variance))
+        between = np.sqrt(_squared(plain, variance))
         divisor = between.mean(1) if len(design.factors) > 1 else np.full(len(between), np.nan)
+        independent = ratio(plain - shared, pairs)
         for factor in design.factors:
-            contrasts = design.contrasts(factor)
-            distance = np.sqrt(_squared(plain, contrasts, variance)).mean(1)
-            cross_validated = _squared(ratio(plain - shared, pairs), contrasts, variance).mean(1)
+            levels = design.centroids(factor)
+            distance = np.sqrt(_squared(levels @ plain @ levels.T, variance)).mean(1)
+            cross_validated = _squared(levels @ independent @ levels.T, variance).mean(1)
             # To first order. The exact quotient damps an outlier's share of the error, and covers too seldom.
             cross_validated -= cross_validated[0] * (scale - 1)
             measures[factor.name].append([distance / np.sqrt(scale), ratio(distance, divisor), cross_validated])
@@ -133,6 +132,6 @@ def _in_refitted_planes(
     return plain, shared
 
 
-def _squared(products: Products, contrasts: Float[np.ndarray, "pair cell"], variance: float) -> np.ndarray:
-    squared = np.einsum("spc,pc->sp", contrasts @ products, contrasts)
+def _squared(products: Products, variance: float) -> np.ndarray:
+    squared = squared_distances(products)
     return np.where(np.abs(squared) <= _NEGLIGIBLE * variance, 0, squared)

@@ -56,13 +56,23 @@ def products(resamples: Resamples, layer: Layer, slabs: list[Slab] | None, weigh
     return total
 
 
+def squared_distances(products: Float[np.ndarray, "sample point point"]) -> Float[np.ndarray, "sample pair"]:
+    """Between each two points, in the order of `itertools.combinations`, from their inner products."""
+    first, second = np.triu_indices(products.shape[1], 1)
+    squares = np.diagonal(products, axis1=1, axis2=2)
+    return squares[:, first] + squares[:, second] - 2 * products[:, first, second]
+
+
 def _by_gram(slab: Slab, members: list[Rows], weigh: Weigh, layer: Layer) -> Products:
-    values, weights = layer[slab.rows], [weigh(slab.rows[own]) for own in members]
-    gram = values @ values.T if slab.mask is None else values @ values.T * slab.mask
-    found = np.empty((len(weights[0]), len(members), len(members)))
-    for one, other in zip(*np.triu_indices(len(members)), strict=True):
-        spread = weights[one] @ gram[np.ix_(members[one], members[other])]
-        found[:, one, other] = found[:, other, one] = np.einsum("si,si->s", spread, weights[other])
+    order = np.concatenate(members)
+    values, weights = layer[slab.rows[order]], weigh(slab.rows[order])
+    gram = values @ values.T if slab.mask is None else values @ values.T * slab.mask[np.ix_(order, order)]
+    ends = np.cumsum([0, *map(len, members)])
+    in_cell = np.repeat(np.eye(len(members)), np.diff(ends), axis=0)
+    found = np.zeros((len(weights), len(members), len(members)))
+    for cell, (start, stop) in enumerate(pairwise(ends)):
+        spread = (gram[start:, start:stop] @ weights.T[start:stop]) * weights.T[start:]
+        found[:, cell, cell:] = found[:, cell:, cell] = spread.T @ in_cell[start:, cell:]
     return found
 
 

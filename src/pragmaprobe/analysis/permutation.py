@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import product
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from pragmaprobe.analysis.design import Design, Factor
+from pragmaprobe.analysis.gram import squared_distances
 from pragmaprobe.analysis.intervals import LEVEL
 from pragmaprobe.analysis.resampling import RESAMPLES, ByLayer, ratio
 from pragmaprobe.analysis.spaces import Layer, variances
@@ -66,20 +67,29 @@ def null(layers: Iterable[Layer], design: Design, factor: Factor, cells: Int[np.
 
     The layers are centred.
     """
-    contrasts = design.contrasts(factor) / design.cell_sizes
+    # The first level is the origin, and so needs no product.
+    centroids = design.centroids(factor) / design.cell_sizes
+    from_first = centroids[1:] - centroids[0]
     block_sizes = pd.crosstab(design.groups, design.cells).to_numpy()
     # Rows that take another label take its weight in their group too, so that a group's own effect still cancels.
     scales = np.where(block_sizes[design.groups] > 0, block_sizes[design.groups], np.nan)
     scales = np.nan_to_num(scales / block_sizes[design.groups, design.cells, None], nan=1)
     rows, found = np.arange(len(design)), []
+
+    @lru_cache(maxsize=1)
+    def weigh(start: int, stop: int) -> Float[np.ndarray, "sample level item"]:
+        own = cells[start:stop]
+        return np.ascontiguousarray((from_first.T[own] * scales[rows, own][..., None]).transpose(0, 2, 1))
+
     for layer in layers:
         # Only the rows' inner products matter, and a wide layer has fewer rows than dimensions.
         gram = layer @ layer.T if layer.shape[1] > len(layer) else None
         distances = np.zeros(len(cells))
-        for contrast, own in product(contrasts, pieces(len(cells), len(layer) // 4)):
-            weights = (contrast * scales)[rows, cells[own]]
-            left, right = (weights @ layer,) * 2 if gram is None else (weights @ gram, weights)
-            distances[own] += np.sqrt(np.maximum(np.einsum("si,si->s", left, right), 0)) / len(contrasts)
+        for own in pieces(len(cells), len(from_first) * len(layer) // 4):
+            weights = weigh(own.start, own.stop)
+            left = (weights.reshape(-1, len(layer)) @ (layer if gram is None else gram)).reshape(*weights.shape[:2], -1)
+            products = np.pad(left @ (left if gram is None else weights).transpose(0, 2, 1), [(0, 0), (1, 0), (1, 0)])
+            distances[own] = np.sqrt(np.maximum(squared_distances(products), 0)).mean(1)
         found.append(np.where(distances > _TIE * np.sqrt(variances(layer).sum()), distances, 0))
     samples = np.transpose(found)
     mean, spread = samples.mean(0), samples.std(0)

@@ -1,12 +1,14 @@
 """Lend one checkpoint's blocks to another."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, cast
 
 import torch
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.interventions.origin import held, require_layer
+from pragmaprobe.models.compact import CompactLinear, borrowing, holding
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
 
@@ -20,28 +22,40 @@ def graft(
     `scramble` is a seed, and gives the control: the same update, with its entries shuffled within each matrix.
     """
     host = held(model)
-    lender = load_model(donor, device=host.device.type, dtype=host.network.dtype)
+    lender = load_model(donor, device=host.device.type, dtype=host.weight_dtype, compact=True, offload=True)
     require_graftable(host, lender)
     chosen = sorted(set(blocks))
     for block in chosen or [0]:
         require_layer(host, block, first=1)
     generator = None if scramble is None else torch.Generator().manual_seed(scramble)
-    weights = [
-        (own, own.data, other.data)
-        for block in chosen
-        for own, other in zip(host.blocks[block - 1].parameters(), lender.blocks[block - 1].parameters(), strict=True)
-    ]
-    try:
-        for weight, own, other in weights:
-            lent = other.to(own.device, own.dtype)
-            if generator:
-                order = torch.randperm(own.numel(), generator=generator).to(own.device)
-                lent = own + (lent - own).flatten()[order].view(own.shape)
-            weight.data = lent
+    with ExitStack() as loans:
+        for block in chosen:
+            for name, _ in list(host.blocks[block - 1].named_parameters()):
+                path, _, kind = name.rpartition(".")
+                own, other = (model.blocks[block - 1].get_submodule(path) for model in (host, lender))
+                loans.enter_context(_lent(own, other, kind, host.weight_dtype, generator))
         yield
-    finally:
-        for weight, own, _ in weights:
-            weight.data = own
+
+
+def _lent(
+    own: Any, other: Any, name: str, dtype: torch.dtype, generator: torch.Generator | None
+) -> AbstractContextManager[None]:
+    """A compact matrix stays where it lies, so that the device never holds both models."""
+    is_compact = name == "weight" and any(isinstance(each, CompactLinear) for each in (own, other))
+    weight, update = getattr(other, name), getattr(other, "update", None) if is_compact else None
+    if generator:
+        before, after = (_values(each, name).cpu().to(dtype) for each in (own, other))
+        order = torch.randperm(before.numel(), generator=generator)
+        if not torch.equal(before, after):
+            weight, update = before + (after - before).flatten()[order].view(before.shape), None
+    if is_compact:
+        return borrowing(own, weight, update)
+    return holding({own: weight.to(getattr(own, name))}, name)
+
+
+def _values(module: torch.nn.Module, name: str) -> torch.Tensor:
+    is_compact = isinstance(module, CompactLinear) and name == "weight"
+    return cast(CompactLinear, module).merged() if is_compact else getattr(module, name).detach()
 
 
 def require_graftable(host: Model, lender: Model) -> None:

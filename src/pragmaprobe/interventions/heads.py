@@ -17,6 +17,7 @@ from pragmaprobe.interventions.examples import Data, Examples
 from pragmaprobe.interventions.origin import Origin, held, require_layer
 from pragmaprobe.models.anatomy import head_mixer
 from pragmaprobe.models.batching import CPU_BUDGET, GPU_BUDGET, split_by_length
+from pragmaprobe.models.compact import is_compact, make_plain
 from pragmaprobe.models.engine.edits import Edit, Projection, applying, in_force
 from pragmaprobe.models.engine.layouts import padded_layout
 from pragmaprobe.models.loading import ModelSource, load_model
@@ -103,6 +104,10 @@ def bridged(model: Model) -> Any:
 
     shared = {id(each): torch.nn.Parameter(each.detach(), requires_grad=False) for each in model.network.parameters()}
     network = copy.deepcopy(model.network, memo=shared).eval()
+    # The library reads the other matrices itself, and would compute in their dtype.
+    called = {"q_proj", "k_proj", "v_proj", "gate_proj", "up_proj", "down_proj", "lm_head"}
+    if is_compact(network):
+        make_plain(module for name, module in network.named_modules() if name.rpartition(".")[2] not in called)
     network.config.architectures = [type(network).__name__]
     try:
         return TransformerBridge.boot_transformers(

@@ -23,7 +23,7 @@ class Origin:
     @classmethod
     def of(cls, model: Model) -> "Origin":
         library = type(model.blocks[0]).__module__.partition(".")[0]
-        storage = f"{library} {dtype_name(model.network.dtype)}" + (" quantised" if model.quantized else "")
+        storage = f"{library} {dtype_name(model.weight_dtype)}" + (" quantised" if model.quantized else "")
         absent = any(weight.is_meta for weight in model.network.parameters()) or (model.tracer and model.tracer.remote)
         return cls(model.name, model.width, storage, None if absent else weights_hash(model), adapters_hash(model))
 

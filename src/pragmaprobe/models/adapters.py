@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from transformers import PreTrainedModel
 
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.models.checkpoint import WRAPPERS
+from pragmaprobe.models.compact import CompactLinear, LowRank, compact_maps, holding, is_compact, widen
 from pragmaprobe.models.damage import explained
+from pragmaprobe.models.devices import is_out_of_memory
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.sources import ADAPTER_CONFIG, file_of
 from pragmaprobe.models.trial import trial_logits
@@ -94,6 +97,13 @@ class Adapter:
             raise PragmaprobeError(f"The {ADAPTER_CONFIG} of {self.name} names no base; write BASE+{self.name}.")
         return self.config.base_model_name_or_path + (f"@{self.config.revision}" if self.config.revision else "")
 
+    @property
+    def is_plain_lora(self) -> bool:
+        """Whether it only adds a product of two factors to matrices in the blocks."""
+        start = getattr(self.config, "init_lora_weights", None)
+        in_blocks = all(re.search(r"\.\d+\..*lora_[AB]\.weight$", key) for key in self.keys)
+        return self.config.peft_type.value == "LORA" and start in (True, False, "gaussian") and in_blocks
+
     def reshape(self, meta_model: PreTrainedModel) -> None:
         """Give a network without weights the depth that the adapter will give the real one."""
         if copies := getattr(self.config, "layer_replication", None):
@@ -113,14 +123,18 @@ class Adapter:
         with torch.random.fork_rng([]), explained(self.name, "adapter"):
             torch.default_generator.manual_seed(0)
             if tokens > network.get_input_embeddings().weight.shape[0]:
+                if is_compact(network):
+                    widen([network.get_input_embeddings().weight, network.get_output_embeddings().weight])
                 network.resize_token_embeddings(tokens)
             try:
-                return PeftModel.from_pretrained(
-                    network,
-                    str(self.weights.parent),
-                    key_mapping={WRAPPERS: ""} if wrapped else None,
-                    strict_adapter_check="error",
-                )
+                with as_peft_expects(base, network):
+                    return PeftModel.from_pretrained(
+                        network,
+                        str(self.weights.parent),
+                        torch_device="cpu",
+                        key_mapping={WRAPPERS: ""} if wrapped else None,
+                        strict_adapter_check="error",
+                    )
             except (RuntimeError, KeyError, ValueError) as error:
                 if cause := _misfit(error):
                     raise PragmaprobeError(
@@ -131,17 +145,45 @@ class Adapter:
                 raise
 
 
+def as_peft_expects(base: Model, network: PreTrainedModel) -> AbstractContextManager[None]:
+    """peft gives a LoRA the dtype and the device of its matrix. So it is shown stand-ins, which take no memory."""
+
+    def stand_in(linear: CompactLinear) -> torch.Tensor:
+        device = linear.home or (base.device if linear.weight.is_cpu else linear.weight.device)
+        return torch.zeros((), dtype=base.weight_dtype, device=device).expand(linear.weight.shape)
+
+    return holding({linear: stand_in(linear) for linear in compact_maps(network.get_submodule(base.anatomy.blocks))})
+
+
 def merge(adapted: Any, model: Model) -> bool:
     """Add the adapter to the model's weights, and tell whether that kept its numbers. If not, the network is spoilt."""
     before = trial_logits(model)
     try:
         _untie(model.network)
         with warnings.catch_warnings(action="ignore"):
-            adapted.merge_and_unload()
+            if compact_maps(model.network):
+                _keep_as_factors(adapted)
+            else:
+                adapted.merge_and_unload()
         after = trial_logits(model)
-    except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError):
+    except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
         return False
     return bool((after - before).norm() <= _MERGING_ERROR * before.norm())
+
+
+def _keep_as_factors(adapted: Any) -> None:
+    from peft.tuners.lora import LoraLayer
+
+    for layer in [module for module in adapted.modules() if isinstance(module, LoraLayer)]:
+        [name], linear = layer.active_adapters, layer.get_base_layer()
+        if isinstance(linear, CompactLinear):
+            down, up = (factor[name].weight.detach() for factor in (layer.lora_A, layer.lora_B))
+            linear.update = LowRank(down, up, layer.scaling[name])
+        else:
+            layer.merge()
+    adapted.unload()
 
 
 def _untie(network: PreTrainedModel) -> None:

@@ -12,11 +12,11 @@ from pragmaprobe.errors import PragmaprobeError
 
 TESTED_FAMILIES = frozenset(
     {"gemma2", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "mixtral", "olmo2", "opt", "phi3"}
-    | {"qwen2", "qwen3"}
+    | {"qwen2", "qwen3", "smollm3"}
 )
 """Families whose tree pass, sliding windows included, the tests compare with a plain forward pass."""
 
-_CAUSAL_OVER_IMAGES = ("idefics3", "llava")
+CAUSAL_OVER_IMAGES = ("idefics3", "llava")
 """Tested families whose language model takes an image's features as it takes any other tokens."""
 
 _FINAL_NORMS = (
@@ -116,7 +116,7 @@ def examine(network: PreTrainedModel) -> Anatomy:
         decodes_batches=family != "rwkv",
         rescales_weights=bool(halved) and halved[0] < depth,
         tree_obstacle=_tree_obstacle(network, config, kinds),
-        packs_images=family in _CAUSAL_OVER_IMAGES
+        packs_images=family in CAUSAL_OVER_IMAGES
         and config.model_type in TESTED_FAMILIES
         and config._attn_implementation in ("sdpa", "eager"),
     )

@@ -6,10 +6,12 @@ from itertools import groupby
 
 from pragmaprobe.errors import PragmaprobeError, excerpt
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
+from pragmaprobe.models.budget import Budget
 from pragmaprobe.models.engine.hooks import has_users_hooks
 from pragmaprobe.models.engine.layouts import Item, Layout, PrefixCache, padded_layout, takes_tiles, tree_layout
 from pragmaprobe.models.engine.packing_check import verdict
 from pragmaprobe.models.engine.tree import Ids, shared_length, split_into_trees
+from pragmaprobe.models.memory import fitting_row, pass_bytes
 from pragmaprobe.models.model import Model
 
 CPU_BUDGET = 512
@@ -68,7 +70,14 @@ def plan(model: Model, items: Sequence[Item], *, budget: int | None = None, reus
 
 def row_budget(model: Model) -> int:
     """About how many tokens run in one row of a tree."""
-    return TILED_BUDGET if takes_tiles(model) else _default_budget(model)
+    return fitting_row(model, model.budget, TILED_BUDGET) if takes_tiles(model) else _default_budget(model)
+
+
+def reading_peak(model: Model, budget: Budget, scored_share: float) -> float:
+    """The most memory that scoring or capture takes, in bytes. The model needs no weights."""
+    on_cpu = TILED_BUDGET if model.anatomy.family in TESTED_FAMILIES else CPU_BUDGET
+    tokens = fitting_row(model, budget, on_cpu if budget.device.type == "cpu" else GPU_BUDGET)
+    return budget.taken + pass_bytes(model, budget, tokens, scored_share)
 
 
 def runs_alone(model: Model) -> bool:
@@ -112,7 +121,7 @@ def _tree_serves(model: Model, longest: int) -> bool:
 
 def _default_budget(model: Model) -> int:
     budget = CPU_BUDGET if model.device.type == "cpu" else GPU_BUDGET
-    return min(budget, model.anatomy.context_length or budget)
+    return fitting_row(model, model.budget, min(budget, model.anatomy.context_length or budget))
 
 
 def split_by_length(rows: Sequence[Ids], budget: int) -> list[list[int]]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,10 @@ from transformers import AutoConfig, AutoTokenizer, PretrainedConfig, PreTrained
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.anatomy import examine, is_masked
+from pragmaprobe.models.compact import building_in, can_be_compact, make_compact
 from pragmaprobe.models.damage import explained, require_intact
 from pragmaprobe.models.placement import Placement
+from pragmaprobe.models.published import Published
 from pragmaprobe.models.sources import ADAPTER_CONFIG, split_revision
 
 WRAPPERS = r"^(?:module\.|_orig_mod\.)+|_orig_mod\."
@@ -31,12 +33,28 @@ def load_network(name: str, placement: Placement, trust: bool, overlaid: Collect
     with explained(name):
         config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=trust)
         kind = _auto_class(config, overlaid)
-        if placement.device.type == "meta":
+        is_meta = placement.device.type == "meta"
+
+        def build() -> PreTrainedModel:
+            if not is_meta:
+                return read_weights(kind, name, trust, **placement.options())
             with placement.device:
-                return kind.from_config(config, dtype=placement.dtype, trust_remote_code=trust).eval()
-        network = read_weights(kind, name, trust, **placement.options())
-        placement.settle(network, name)
+                return kind.from_config(config, dtype=placement.dtype, trust_remote_code=trust)
+
+        compact = placement.compact and placement.dtype == torch.float32 and can_be_compact(config)
+        published = Published.read(name, config, fetch=not is_meta) if compact else None
+        network = _compact(build, published) if published else None
+        network = build() if network is None else network
+        if not is_meta:
+            placement.settle(network, name)
     return network.eval()
+
+
+def _compact(build: Callable[[], PreTrainedModel], published: Published) -> PreTrainedModel | None:
+    with building_in(published.dtype):
+        network = build()
+    make_compact(network)
+    return network if published.restore_others(network) else None
 
 
 def read_weights(kind: Any, name: str, trust: bool, **options: Any) -> PreTrainedModel:

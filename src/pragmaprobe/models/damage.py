@@ -12,6 +12,7 @@ from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 
 from pragmaprobe.errors import PragmaprobeError, first_line
+from pragmaprobe.models.devices import is_out_of_memory
 from pragmaprobe.models.sources import ADAPTER_CONFIG, split_revision
 
 _POINTER = b"version https://git-lfs"
@@ -26,9 +27,9 @@ def explained(name: str, what: str = "model") -> Iterator[None]:
     """The libraries raise errors of every kind for a bad file, and seldom name it."""
     try:
         yield
-    except (PragmaprobeError, MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, PragmaprobeError | MemoryError) or is_out_of_memory(error):
+            raise
         folder = _folder_of(name)
         for path in _files_in_use(folder) if folder else ():
             require_intact(path)

@@ -1,13 +1,17 @@
 """Hash a model's contents: its weights, configuration, adapters and tokenizer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import chain
 
+import numpy as np
 import torch
 import transformers
 import xxhash
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models import trained_on
+from pragmaprobe.models.compact import NARROW, CompactLinear, is_compact, merged_parameters
 from pragmaprobe.models.engine.onednn import uses_onednn
 from pragmaprobe.models.model import Model
 from pragmaprobe.storage import digest
@@ -15,6 +19,10 @@ from pragmaprobe.storage import digest
 _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures", "use_cache", trained_on.ENTRY)
 _SAMPLE_TEXT = " It's  COLD in here,\n\tisn’t it? Ça va. 请关窗。 12345 ① 🙂 "  # noqa: RUF001
 _SAMPLED_TOKENS = 2000
+_HASHED_AT_ONCE = 2**20
+_SUMMED, _SUMS_AT_ONCE = 4096, 1024
+_HASHES: dict[tuple[bool, str], str] = {}
+"""By checksum."""
 
 Tensors = Iterable[tuple[str, torch.Tensor]]
 
@@ -30,18 +38,59 @@ def weights_hash(model: Model) -> str:
 
 
 def network_hash(network: torch.nn.Module) -> str:
-    """Hash the weights in memory. A hash of their files would miss an edit made after loading."""
+    """Hash the weights in memory. A hash of their files would miss an edit made after loading.
+
+    A compact network has the hash of the float32 one. Widening its matrices, or fetching them from a GPU, takes long,
+    so that is done only when a checksum of every stored byte has changed.
+    """
     # A quantised weight's scales are neither parameters nor buffers.
-    weights = network.state_dict().items() if getattr(network, "is_quantized", False) else network.named_parameters()
-    return tensors_hash([*weights, *buffers(network)])
+    state = list(network.state_dict().items()) if getattr(network, "is_quantized", False) else []
+    stored = [*(state or network.named_parameters()), *buffers(network)]
+    if not is_compact(network) and all(tensor.is_cpu for _, tensor in stored):
+        return tensors_hash(stored)
+    updates = [(name, module.update) for name, module in network.named_modules() if isinstance(module, CompactLinear)]
+    factors = [(f"{name} {own.scale}", each) for name, own in updates if own for each in (own.down, own.up)]
+    if (key := (is_compact(network), checksum([*stored, *factors]))) not in _HASHES:
+        tensors = chain(state or merged_parameters(network), buffers(network))
+        _HASHES[key] = tensors_hash(tensors, _narrow_to_float32 if is_compact(network) else torch.Tensor.detach)
+    return _HASHES[key]
 
 
-def tensors_hash(tensors: Tensors) -> str:
+def tensors_hash(tensors: Tensors, convert: Callable[[torch.Tensor], torch.Tensor] = torch.Tensor.detach) -> str:
+    """The hash of the tensors after `convert`, which is given a small piece at a time."""
     hasher = xxhash.xxh3_128()
     for name, tensor in tensors:
-        hasher.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        hasher.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        values = tensor.detach().cpu().contiguous().view(-1)
+        hasher.update(f"{name} {convert(values[:0]).dtype} {tuple(tensor.shape)}".encode())
+        for piece in values.split(_HASHED_AT_ONCE):
+            hasher.update(convert(piece).view(torch.uint8).numpy().data)
     return hasher.hexdigest()
+
+
+def checksum(tensors: Tensors) -> str:
+    """It reads every byte where it lies. From a GPU, only a sum for each 16 kB comes to the host."""
+    return tensors_hash(
+        (f"{name} {each.dtype} {tuple(each.shape)}", each if each.is_cpu else weighted_sums(each))
+        for name, each in tensors
+    )
+
+
+def weighted_sums(tensor: torch.Tensor) -> torch.Tensor:
+    """Exact integer sums, in which each place has a random weight, so that an exchange of values shows too."""
+    data, size = tensor.detach().contiguous().view(-1).view(torch.uint8), 4 * _SUMMED
+    if len(data) % size or data.storage_offset() % 4:
+        data = torch.cat([data, data.new_zeros(-len(data) % size)])
+    rows, weights = data.view(torch.int32).view(-1, _SUMMED), _place_weights(tensor.device)
+    return torch.cat([(piece * weights).sum(1) for piece in rows.split(_SUMS_AT_ONCE)])
+
+
+@cache
+def _place_weights(device: torch.device) -> torch.Tensor:
+    return torch.as_tensor(np.random.default_rng(0).integers(2**62, size=_SUMMED) | 1, device=device)
+
+
+def _narrow_to_float32(values: torch.Tensor) -> torch.Tensor:
+    return values.float() if values.dtype in NARROW else values
 
 
 def buffers(network: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

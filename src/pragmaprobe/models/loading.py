@@ -13,6 +13,7 @@ from pragmaprobe.models import trained_on, tuned_layers
 from pragmaprobe.models.adapters import Adapter, merge, require_served
 from pragmaprobe.models.anatomy import examine
 from pragmaprobe.models.checkpoint import load_network, load_tokenizer
+from pragmaprobe.models.compact import is_compact, widen
 from pragmaprobe.models.damage import explained
 from pragmaprobe.models.devices import pick_device, pick_dtype
 from pragmaprobe.models.model import Model, Tracer
@@ -41,6 +42,8 @@ def load_model(
     chat_template: str | None = None,
     quantize: Quantization | None = None,
     device_map: DeviceMap | None = None,
+    compact: bool | None = None,
+    offload: bool = False,
     trust_remote_code: bool = False,
     remote: bool | str = False,
 ) -> Model:
@@ -50,6 +53,10 @@ def load_model(
 
     A network that is already loaded keeps its device, dtype and settings. `chat_template` names another model whose
     template to borrow. `device="meta"` reads the configuration and the tokenizer, but no weights.
+
+    `compact` keeps a float32 model's matrices in the dtype that they were published in, for the same numbers in half
+    the memory. By default it does so where float32 takes the place of bfloat16. `offload` leaves the blocks' matrices
+    in the host's memory, and fetches each one for its product.
 
     An nnsight or a TransformerLens model is taken too. `remote` is passed to the trace of the former.
     """
@@ -65,7 +72,11 @@ def load_model(
         loaded = _wrap(model, tokenizer, trust_remote_code)
     else:
         place = pick_device(device)
-        placement = Placement(place, _dtype_for(str(model), dtype, place), quantize, device_map)
+        chosen = dtype_for(str(model), dtype, place)
+        if chosen != torch.float32 and _was_tuned_here(str(model)):
+            say(f"{model} was tuned in float32 weights, and this dtype can round its update away.")
+        compact = chosen != pick_dtype(dtype, place) if compact is None else compact
+        placement = Placement(place, chosen, quantize, device_map, compact=compact, offload=offload)
         loaded = _load(str(model), placement, tokenizer, trust_remote_code)
     if chat_template is None:
         return loaded
@@ -84,14 +95,13 @@ def with_template(model: Model, template: str) -> Model:
     return replace(model, chat_template=template)
 
 
-def _dtype_for(name: str, asked: str | torch.dtype, device: torch.device) -> torch.dtype:
+def dtype_for(name: str, asked: str | torch.dtype, device: torch.device) -> torch.dtype:
     dtype = pick_dtype(asked, device)
-    if dtype == torch.float32 or not file_of(split_base(name)[1], tuned_layers.EXACT):
-        return dtype
-    if asked == "auto":
-        return torch.float32
-    say(f"{name} was tuned in float32 weights, and this dtype can round its update away.")
-    return dtype
+    return torch.float32 if asked == "auto" and dtype != torch.float32 and _was_tuned_here(name) else dtype
+
+
+def _was_tuned_here(name: str) -> bool:
+    return file_of(split_base(name)[1], tuned_layers.EXACT) is not None
 
 
 def _load(
@@ -136,6 +146,9 @@ def _load_adapter(
         if placement.quantize not in (None, recorded.quantize):
             raise PragmaprobeError(f"{name} was tuned on a base in {recorded.quantize}; drop --quantize.")
         placement = replace(placement, quantize=recorded.quantize, quantizer=recorded.quantizer)
+    if not adapter.is_plain_lora:
+        # Other methods read or rewrite the base's matrices themselves.
+        placement = replace(placement, compact=False, offload=False)
 
     def load_base() -> Model:
         return _load(base_name, placement, own_tokenizer if tokenizer is None else tokenizer, trust, adapter.keys)
@@ -168,8 +181,12 @@ def _load_tuned_layers(
     base = _load(_find_base(given_base or facts.base, name), placement, tokenizer, trust, keys)
     if base.quantized:
         raise PragmaprobeError(f"{name} holds tuned layers, which cannot join a quantised base; drop --quantize.")
-    if placement.device.type != "meta":
+    is_meta = placement.device.type == "meta"
+    if not is_meta:
         read_base(name, facts.base_weights_hash).require(base, name)
+    if is_compact(base.network):
+        widen(weight for key, weight in base.network.named_parameters(remove_duplicate=False) if key in keys)
+    if not is_meta:
         with explained(name):
             tuned_layers.overlay(base, folder)
     return base

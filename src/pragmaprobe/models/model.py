@@ -10,6 +10,8 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from pragmaprobe.models.anatomy import Anatomy
+from pragmaprobe.models.budget import Budget
+from pragmaprobe.models.compact import is_compact
 from pragmaprobe.models.engine.onednn import fast_products
 
 _READING = ContextVar("reading", default=False)
@@ -43,6 +45,8 @@ class Model:
     composed: bool = False
     """Whether an adapter or tuned layers were laid over the checkpoint that the network names."""
     tracer: Tracer | None = field(default=None, repr=False)
+    budget: Budget | None = field(default=None, repr=False)
+    """The memory that a study has for it. Its batches are cut to fit."""
 
     @property
     def depth(self) -> int:
@@ -63,7 +67,13 @@ class Model:
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.autocast or self.network.dtype
+        """That of its arithmetic."""
+        return self.autocast or self.weight_dtype
+
+    @property
+    def weight_dtype(self) -> torch.dtype:
+        """A compact network is a float32 one, however its matrices are held."""
+        return torch.float32 if is_compact(self.network) else self.network.dtype
 
     @property
     def quantized(self) -> bool:

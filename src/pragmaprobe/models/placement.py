@@ -10,9 +10,13 @@ import torch
 import transformers
 
 from pragmaprobe.errors import PragmaprobeError, missing_extra
+from pragmaprobe.models.anatomy import examine
+from pragmaprobe.models.compact import can_be_compact, fetch_by_product, holding
+from pragmaprobe.models.engine.widening import product_dtype
 from pragmaprobe.processes import process_group
 
 Quantization = Literal["8bit", "4bit"]
+QUANTIZATIONS: tuple[Quantization, ...] = ("8bit", "4bit")
 DeviceMap = str | dict[str, int | str]
 
 # In 8 bits, bitsandbytes logs this for every linear map of every pass. The cast is part of the method.
@@ -27,12 +31,14 @@ class Placement:
     device_map: DeviceMap | None = None
     quantizer: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of `BitsAndBytesConfig`, where an adapter's base had others than ours."""
+    compact: bool = False
+    """In float32, matrices stay in the dtype that they were published in."""
+    offload: bool = False
+    """The blocks' matrices stay in the host's memory. A quantised or spread model pays no heed to this."""
 
     def __post_init__(self) -> None:
-        if self.quantize not in (None, "8bit", "4bit"):
+        if self.quantize not in (None, *QUANTIZATIONS):
             raise PragmaprobeError(f"Unknown quantisation {self.quantize!r}; use 8bit or 4bit.")
-        if self.quantize and not find_spec("bitsandbytes"):
-            raise missing_extra("--quantize needs bitsandbytes", "quantize")
         if self.device_map and process_group().size > 1:
             raise PragmaprobeError("--device-map spreads one process over the GPUs; run it without a launcher.")
 
@@ -42,6 +48,7 @@ class Placement:
         if self.device_map or self.quantize:
             options["device_map"] = self.device_map or self.device
         if self.quantize:
+            require_quantizer()
             arguments = {f"load_in_{self.quantize}": True, "bnb_4bit_quant_type": "nf4", **self.quantizer}
             options["quantization_config"] = transformers.BitsAndBytesConfig(
                 **arguments, bnb_4bit_compute_dtype=self.dtype
@@ -49,8 +56,15 @@ class Placement:
         return options
 
     def settle(self, network: transformers.PreTrainedModel, name: str) -> None:
+        is_plain = not (self.device_map or self.quantize or getattr(network, "is_quantized", False))
+        offloads = self.offload and is_plain and self.device.type != "cpu"
+        lacks_kernels = self.compact and product_dtype(self.device, self.dtype) != self.dtype
+        maps = []
+        if (offloads or lacks_kernels) and can_be_compact(network.config):
+            maps = fetch_by_product(network.get_submodule(examine(network).blocks))
         if not (self.device_map or self.quantize):
-            network.to(self.device)
+            with holding(dict.fromkeys(maps if offloads else ())):
+                network.to(self.device)
         elif any(weight.is_meta for weight in network.parameters()):
             raise PragmaprobeError(
                 f"{name} does not fit on these devices, and offloaded weights can be neither hashed nor tuned. "
@@ -58,6 +72,11 @@ class Placement:
             )
         for module in repacking_modules(network):
             module.support_avx512bf16_for_cpu = False
+
+
+def require_quantizer() -> None:
+    if not find_spec("bitsandbytes"):
+        raise missing_extra("--quantize needs bitsandbytes", "quantize")
 
 
 def repacking_modules(network: torch.nn.Module) -> list[Any]:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from pragmaprobe.models.checkpoint import read_weights
 from pragmaprobe.models.devices import dtype_name
 from pragmaprobe.models.fingerprint import buffers, essentials, tensors_hash
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.placement import Quantization
+from pragmaprobe.models.placement import QUANTIZATIONS, Quantization
 from pragmaprobe.models.sources import file_of
 from pragmaprobe.models.structure import releases, structure
 from pragmaprobe.models.trial import sample_of, samples_agree, tolerance, trial_logits
@@ -110,8 +111,7 @@ def _from_card(name: str) -> RecordedBase:
 
 def _quantization(model: Model) -> tuple[Quantization | None, dict[str, Any]]:
     config = getattr(model.network.config, "quantization_config", None) if model.quantized else None
-    kinds: tuple[Quantization, ...] = ("8bit", "4bit")
-    for kind in kinds:
+    for kind in QUANTIZATIONS:
         if getattr(config, f"load_in_{kind}", False):
             return kind, {name: getattr(config, name) for name in _QUANTIZER}
     return None, {}
@@ -148,7 +148,7 @@ def _as_stored(model: Model) -> torch.nn.Module:
 
 
 def _hash_in(weights: dict[str, torch.Tensor], dtype: torch.dtype) -> str:
-    return tensors_hash((name, _widened(each, dtype)) for name, each in weights.items())
+    return tensors_hash(weights.items(), partial(_widened, through=dtype))
 
 
 def _float32_hashes(base: Model) -> Iterator[str]:

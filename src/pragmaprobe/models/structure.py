@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
+from pragmaprobe.models.compact import PLAIN
 from pragmaprobe.models.fingerprint import tensors_hash
 from pragmaprobe.storage import digest
 
@@ -41,7 +42,13 @@ def structure(network: torch.nn.Module) -> Structure:
         if any(map(_is_users_code, functions.values())):
             # A wrapper that steers keeps its vector and its switch in plain attributes.
             settings |= _plain({key: value for key, value in vars(module).items() if _is_setting(key)})
-        parts.append((name, type(module).__name__, settings | {key: _code(each) for key, each in functions.items()}))
+        parts.append(
+            (
+                name,
+                PLAIN.get(type(module), type(module)).__name__,
+                settings | {key: _code(each) for key, each in functions.items()},
+            )
+        )
     return Structure(digest(parts), has_own_code)
 
 
@@ -99,10 +106,11 @@ def _is_numeric(value: object) -> bool:
 
 
 def _forward(module: torch.nn.Module) -> Any:
-    """A device map wraps `forward` only to move tensors."""
-    if isinstance(module.forward, partial) and hasattr(module, "_hf_hook"):
-        return module._old_forward
-    return module.forward
+    """A device map wraps `forward` only to move tensors, and a compact module computes what a plain one does."""
+    is_wrapped = isinstance(module.forward, partial) and hasattr(module, "_hf_hook")
+    forward = module._old_forward if is_wrapped else module.forward
+    plain: Any = PLAIN.get(type(module))
+    return plain.forward if plain and _bare(forward) is type(module).forward else forward
 
 
 def _bare(function: Any) -> Any:

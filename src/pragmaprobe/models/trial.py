@@ -5,6 +5,7 @@ import torch
 from jaxtyping import Float
 
 from pragmaprobe.errors import PragmaprobeError, first_line
+from pragmaprobe.models.devices import is_out_of_memory
 from pragmaprobe.models.engine.layouts import Item, padded_layout
 from pragmaprobe.models.model import Model
 
@@ -25,9 +26,9 @@ def trial_logits(model: Model) -> Logits:
     try:
         with model.reading(), model.precision():
             return model.network(**padded_layout(model, [item]).inputs).logits[0].float().cpu()
-    except (PragmaprobeError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, PragmaprobeError) or is_out_of_memory(error):
+            raise
         raise PragmaprobeError(
             f"{model.name} fails on a plain row of {len(ids)} tokens ({first_line(error)}); use a model that reads "
             "text alone."

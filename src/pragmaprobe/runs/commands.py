@@ -131,9 +131,9 @@ def plain_endings() -> Iterator[None]:
         # torch's own error is matched by name, so that this module need not import torch.
         elif "MemoryError" in type(error).__name__ or any(words in str(error) for words in _NO_MEMORY):
             typer.echo(
-                "Error: out of memory. Finished work is kept. In tuning, add --micro-batch-size 1 or "
-                "--activation-checkpointing to resume. A smaller model, dtype, --limit or batch may need another "
-                "--out; --dry-run shows the memory.",
+                "Error: out of memory. Finished work is kept. To resume in smaller passes, give --memory a few GB "
+                "less than the device has free. A smaller model, dtype or --quantize needs another --out; --dry-run "
+                "shows what fits.",
                 err=True,
             )
         else:

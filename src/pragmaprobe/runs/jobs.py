@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
-import torch
 
 from pragmaprobe.data.tidy import Tables, packed
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.devices import release_memory
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, Progress
 from pragmaprobe.runs.folder import RunFolder
@@ -48,6 +48,8 @@ class Job:
     """Later jobs, for which it makes something ready. It runs if any of them does."""
     always: bool = False
     """It runs under every command, as an import does."""
+    check: Callable[[], None] = lambda: None
+    """Refuses a job that is left and cannot be done, before any of its stage is begun."""
 
     def __post_init__(self) -> None:
         outputs = list(self.outputs)
@@ -100,7 +102,7 @@ class Memory:
         if frees_memory:
             # A trainer holds its model in a reference cycle.
             gc.collect()
-            torch.cuda.empty_cache()
+            release_memory()
 
 
 @dataclass
@@ -176,6 +178,10 @@ def carry_out(jobs: Sequence[Job], memory: Memory, context: Callable[..., Contex
         return job.always or bool(missing[id(job)]) or lacks_a_folder or any(map(is_left, job.serves))
 
     left, done = {id(job) for job in jobs if is_left(job)}, 0.0
+    for job in (job for job in jobs if id(job) in left):
+        job.check()
+    for spec in dict.fromkeys(spec for job in jobs for spec in job.models if spec not in memory.checked):
+        spec.require_room()
     with Progress(sum(job.work for job in jobs if id(job) in left) or 1) as progress:
         for job in jobs:
             unchecked = [spec for spec in job.models if spec.is_checked and spec not in memory.checked]
@@ -196,7 +202,7 @@ def carry_out(jobs: Sequence[Job], memory: Memory, context: Callable[..., Contex
 
 
 def workload(jobs: Sequence[Job]) -> pd.DataFrame:
-    """The whole study, including what a run folder may hold already. The memory is that of the weights."""
+    """The whole study, including what a run folder may hold already. The least memory is that of the weights."""
     rows = [
         {**(job.outputs[0] if job.outputs else {}), **asdict(job.cost)}
         | (job.model.columns(job.cost) if job.model else {})
@@ -204,7 +210,8 @@ def workload(jobs: Sequence[Job]) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows).convert_dtypes()
     counts = [name for name in ("requests", "prompts", "prompt_tokens", "most_new_tokens") if name in table]
-    same = [name for name in ("judge", "model", "dataset", "tokens_are", "least_memory_gb") if name in table]
+    memory = ("least_memory_gb", "peak_memory_gb", "fits")
+    same = [name for name in ("judge", "model", "dataset", "tokens_are", *memory) if name in table]
     return table.groupby(same or (lambda _: 0), sort=False, dropna=False)[counts].sum().reset_index(drop=not same)
 
 

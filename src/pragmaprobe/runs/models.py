@@ -2,29 +2,35 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-from pragmaprobe.models.batching import refuse_long_items
-from pragmaprobe.models.devices import pick_device, pick_dtype
+import torch
+
+from pragmaprobe.models.batching import reading_peak, refuse_long_items
+from pragmaprobe.models.budget import Budget
+from pragmaprobe.models.devices import device_memory, planned_device
 from pragmaprobe.models.engine.layouts import Item
 from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.entailment import Entailer
 from pragmaprobe.models.generation.endpoints import Endpoint
 from pragmaprobe.models.generation.local import LocalRespondent
 from pragmaprobe.models.generation.replies import Respondent
-from pragmaprobe.models.loading import ModelSource, load_model
+from pragmaprobe.models.loading import ModelSource, dtype_for, load_model
+from pragmaprobe.models.memory import published_quantization, weight_bytes
 from pragmaprobe.models.model import Model
+from pragmaprobe.models.placement import QUANTIZATIONS, Placement, require_quantizer
 from pragmaprobe.models.prompts import Prompter, PromptFormat
 from pragmaprobe.models.random_init import random_init
+from pragmaprobe.models.recorded_base import read_base
+from pragmaprobe.models.sources import split_base
 from pragmaprobe.runs.facts import Added
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.provenance import describe_model, note_environment
 
 CHARACTERS_PER_TOKEN = 4
 """A guess, for an endpoint, whose tokenizer is not known."""
-_BYTES = {"8bit": 1, "4bit": 0.5}
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,9 @@ class ModelSpec:
     def has_answered(self, folder: RunFolder) -> None:
         """Called before each of its results is saved."""
 
+    def require_room(self) -> None:
+        """Refuse, before any weights are read, a model that cannot fit in the device's memory."""
+
     def columns(self, cost: Cost) -> dict[str, object]:
         """For a dry run."""
         return {"requests": 0, "tokens_are": "counted", "least_memory_gb": round(4 * self.size / 1e9, 2)}
@@ -75,6 +84,10 @@ class LocalModel(ModelSpec):
     prompters: Mapping[PromptFormat, Prompter] = field(default_factory=dict)
     precision: list[Any] = field(default_factory=list, init=False)
     """Its device and dtype, once it has been loaded."""
+    memory: float | None = field(default=None, kw_only=True)
+    """In GB. None means the device's own."""
+    scored_share: float = field(default=0.5, kw_only=True)
+    """Of its tokens, about how many are scored. Their logits can take more memory than all the rest of a pass."""
 
     @property
     def formats(self) -> list[PromptFormat]:
@@ -88,8 +101,42 @@ class LocalModel(ModelSpec):
     def size(self) -> int:
         return sum(weight.numel() for weight in self.meta_model.network.parameters())
 
+    @cached_property
+    def placement(self) -> Placement:
+        """As it will be loaded, or as it was given."""
+        model, loading = self.meta_model, self.loading
+        if self.was_given_loaded:
+            return Placement(model.device, model.weight_dtype, compact=True)
+        name, device = str(self.source), planned_device(loading["device"])
+        quantize = loading["quantize"] or (read_base(split_base(name)[1]).quantize if model.composed else None)
+        holding = {"compact": loading["compact"], "offload": loading.get("offload", False)}
+        return Placement(device, dtype_for(name, loading["dtype"], device), quantize, loading["device_map"], **holding)
+
+    @cached_property
+    def budget(self) -> Budget:
+        return self.budget_for(self.placement)
+
+    def budget_for(self, placement: Placement) -> Budget:
+        model, device = self.meta_model, placement.device
+        is_spread = bool(placement.device_map or len(getattr(model.network, "hf_device_map", ())) > 1)
+        limit = 1e9 * self.memory if self.memory else device_memory(device, spread=is_spread)
+        quantized = bool(placement.quantize or published_quantization(model))
+        return Budget(device, placement.dtype, limit, weight_bytes(model, placement), quantized)
+
+    def peak(self, placement: Placement | None = None) -> float:
+        return reading_peak(self.meta_model, self.budget_for(placement or self.placement), self.scored_share)
+
+    def require_room(self) -> None:
+        if self.placement.quantize:
+            require_quantizer()
+        if self.was_given_loaded or self.budget.fits(self.peak()) is not False:
+            return
+        leaner = {"--dtype bfloat16": replace(self.placement, dtype=torch.bfloat16)}
+        leaner |= {f"--quantize {kind}": replace(self.placement, quantize=kind) for kind in QUANTIZATIONS}
+        raise self.budget.refusal(self.name, self.peak(), {flag: self.peak(each) for flag, each in leaner.items()})
+
     def load(self, folder: RunFolder) -> Any:
-        model = self.prepared(load_model(self.source, **self.loading))
+        model = replace(self.prepared(load_model(self.source, **self.loading)), budget=self.budget)
         folder.pin_entry(self.section, self.name, self.facts(model))
         note_environment(folder, model)
         self.precision[:] = model.device, model.dtype
@@ -113,9 +160,8 @@ class LocalModel(ModelSpec):
         return Cost(len(prompts), count_nodes(prompts), len(prompts) * max_new_tokens)
 
     def columns(self, cost: Cost) -> dict[str, object]:
-        dtype = pick_dtype(self.loading["dtype"], pick_device(self.loading["device"]))
-        width = _BYTES.get(self.loading["quantize"], dtype.itemsize)
-        return super().columns(cost) | {"least_memory_gb": round(self.size * width / 1e9, 2)}
+        weights = {"least_memory_gb": round(self.budget.weights / 1e9, 2)}
+        return super().columns(cost) | weights | self.budget.columns(self.peak())
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +176,14 @@ class UntrainedModel(ModelSpec):
         return self.trained.size
 
     def load(self, folder: RunFolder) -> Model:
-        device, dtype = self.trained.precision
-        return random_init(self.trained.meta_model, device, dtype, self.seed)
+        """It is never quantised or spread. Beside a model that is, its blocks' matrices stay in the host's memory."""
+        trained, (device, dtype) = self.trained, self.trained.precision
+        offload = trained.budget.quantized or bool(trained.placement.device_map)
+        placement = Placement(device, dtype, compact=trained.placement.compact, offload=offload)
+        return replace(random_init(trained.meta_model, placement, self.seed), budget=trained.budget)
+
+    def columns(self, cost: Cost) -> dict[str, object]:
+        return self.trained.columns(cost)
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,6 +235,7 @@ def meta_model_of(source: ModelSource, loading: Mapping[str, Any]) -> Model:
     return load_model(
         source,
         device="meta",
+        compact=True,
         chat_template=loading.get("chat_template"),
         trust_remote_code=loading["trust_remote_code"],
     )

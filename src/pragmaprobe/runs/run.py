@@ -6,7 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
+import torch
+
 from pragmaprobe.data.tidy import Tables
+from pragmaprobe.models.devices import pick_dtype, planned_device
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.tuned_layers import needs_float32
 from pragmaprobe.options import RunOptions, Settings
@@ -18,6 +21,11 @@ from pragmaprobe.storage import digest
 S = TypeVar("S", bound=RunOptions)
 T = TypeVar("T")
 _LOADING = {"device", "dtype", "quantize", "device_map", "trust_remote_code"}
+
+
+def is_own(settings: type[RunOptions]) -> bool:
+    """Whether a user wrote the study that has these settings."""
+    return not settings.__module__.startswith("pragmaprobe.experiments.")
 
 
 @dataclass
@@ -56,9 +64,17 @@ class Run(Generic[S, T]):
         Beside a model that needs float32, the others get it too, or rounding would pass for an effect of tuning.
         """
         loading = self.settings.model_dump(include=_LOADING)
+        # A user's own study gets plain weights where it would expect them, as its code may write to them.
+        loading["compact"] = not is_own(type(self.settings))
         if loading["dtype"] == "auto" and any(map(needs_float32, self.checkpoints)):
+            loading["compact"] |= pick_dtype("auto", planned_device(loading["device"])) != torch.float32
             loading["dtype"] = "float32"
         return loading
+
+    @property
+    def memory(self) -> float | None:
+        """--memory, in GB."""
+        return getattr(self.settings, "memory", None)
 
     @property
     def checkpoints(self) -> list[str]:
@@ -80,4 +96,4 @@ class Run(Generic[S, T]):
             key: value for key, value in settings.template_option.items() if key in known or key not in for_judges
         }
         prompters = prompters_for(meta_model, settings.prompt_format, settings.system, options)
-        return LocalModel(name, self.source(name), meta_model, loading, prompters)
+        return LocalModel(name, self.source(name), meta_model, loading, prompters, memory=self.memory)

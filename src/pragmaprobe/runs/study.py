@@ -16,8 +16,10 @@ from pragmaprobe.data.sources import holding
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.devices import device_memory, pick_device, planned_device
 from pragmaprobe.models.launch import across_processes
 from pragmaprobe.options import RunOptions
+from pragmaprobe.progress import say
 from pragmaprobe.reports.own_page import Exhibits
 from pragmaprobe.reports.report_spec import FROM_STATES, STUDIES
 from pragmaprobe.runs.commands import run_alone, study_command
@@ -27,7 +29,7 @@ from pragmaprobe.runs.own_study import OwnContext, drop_outdated, outdated, plai
 from pragmaprobe.runs.provenance import code_hash, groups_fact
 from pragmaprobe.runs.publishing import CODE, open_study, publish
 from pragmaprobe.runs.result import Analysis, Result
-from pragmaprobe.runs.run import Run
+from pragmaprobe.runs.run import Run, is_own
 from pragmaprobe.runs.settings import gather, matched
 from pragmaprobe.runs.settings_file import Filed, note_command, read_settings
 from pragmaprobe.storage import digest, relocating
@@ -80,6 +82,12 @@ class Study(Generic[S, T]):
         device = str(options.get("device") or filed.options.get("device", "auto"))
         with across_processes(device), relocating(), holding():
             settings, sources = gather(self.settings, self.name, options, filed)
+            if not settings.dry_run:
+                pick_device(settings.device)
+            elif device_memory(planned_device(settings.device)) is None and not getattr(settings, "memory", None):
+                say(
+                    f"This machine has no {settings.device} device, so the plan needs least. Add --memory GB for yours."
+                )
             out = settings.out.expanduser()
             run: Run[S, T] = Run(settings, RunFolder(out, earlier_record(out)), sources)
             with renaming(settings.column):
@@ -118,7 +126,7 @@ class Study(Generic[S, T]):
 
     @property
     def _is_own(self) -> bool:
-        return not self.settings.__module__.startswith("pragmaprobe.experiments.")
+        return is_own(self.settings)
 
     def _command(self, options: Mapping[str, Any], filed: Filed) -> Result:
         with noting_closed() as closed, self.loaded(options, filed) as run:

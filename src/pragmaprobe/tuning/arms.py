@@ -10,7 +10,10 @@ from peft import LoraConfig
 from transformers.pytorch_utils import Conv1D
 
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.adapters import as_peft_expects
 from pragmaprobe.models.anatomy import takes_lora
+from pragmaprobe.models.compact import CompactLinear, compact_maps, in_float32
+from pragmaprobe.models.memory import widths
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.placement import repacking_modules
 from pragmaprobe.tuning.layers import LayerRange
@@ -55,26 +58,33 @@ def require_tunable(model: Model, dtype: torch.dtype) -> None:
 
 
 def tunable(model: Model, dtype: torch.dtype) -> Model:
-    """Hold the weights in float32, where small updates are not rounded away, and compute in `dtype`."""
+    """Make it a float32 model, in which a small update is not rounded away, that trains in `dtype`."""
     require_tunable(model, dtype)
-    network = model.network
-    if network.dtype != torch.float32 and not model.quantized:
-        network = copy.deepcopy(network).float()
+    is_narrow = model.weight_dtype != torch.float32 and not model.quantized
+    network = in_float32(model.network) if is_narrow else model.network
     return replace(model, network=network, autocast=None if dtype == torch.float32 else dtype)
 
 
-def fork(base: Model, scope: Scope | None, seed: int = 0, weights: Weights | None = None) -> Model:
-    """Copy the tuned weights, and share the memory of all others, frozen. Nothing done to the fork reaches the base.
+def fork(base: Model, scope: Scope, seed: int = 0, weights: Weights | None = None) -> Model:
+    """Copy the tuned weights, in float32, and share the memory of all others. Nothing done to it reaches the base.
 
     As nothing below a range needs a gradient, the backward pass stops at its first block. `weights` take the tuned
-    ones' place, and are not copied.
+    ones' place, and are copied only if they lie on another device.
     """
-    if scope and not scope.lora and base.quantized:
+    if not scope.lora and base.quantized:
         raise PragmaprobeError(f"{base.name} is quantised, and such weights cannot be tuned; add --lora RANK.")
-    tuned = {id(weight) for weight in _own_weights(base, scope)} if scope and not scope.lora else set()
-    shared: dict[int, Any] = {
-        id(each): _stand_in(each, id(each) in tuned, weights is None) for each in base.network.parameters()
-    }
+    tuned = set() if scope.lora else {id(weight) for weight in own_weights(base, scope)}
+    owners = {id(linear.weight): linear for linear in compact_maps(base.network)}
+
+    def stand_in(name: str, weight: torch.nn.Parameter) -> torch.nn.Parameter:
+        if id(weight) not in tuned:
+            return torch.nn.Parameter(weight.detach(), requires_grad=False) if weight.is_floating_point() else weight
+        owner = owners.get(id(weight))
+        values = weights[name] if weights else owner.merged() if owner else weight.detach()
+        device = (owner and owner.home) or weight.device
+        return torch.nn.Parameter(values.to(device, torch.float32, copy=not weights))
+
+    shared: dict[int, Any] = {id(each): stand_in(name, each) for name, each in base.network.named_parameters()}
     # In 8 bits, bitsandbytes moves each weight and its scales to a `state` that is no parameter. Left to the first
     # pass, only the copy that ran first would get them.
     for module in base.network.modules():
@@ -83,14 +93,22 @@ def fork(base: Model, scope: Scope | None, seed: int = 0, weights: Weights | Non
     states = [vars(module.state) for module in base.network.modules() if base.quantized and hasattr(module, "state")]
     shared |= {id(each): each for state in states for each in state.values() if isinstance(each, torch.Tensor)}
     network = copy.deepcopy(base.network, memo=shared)
-    if scope and scope.lora:
-        with torch.random.fork_rng([]):
+    for linear in (each for each in compact_maps(network) if each.weight.requires_grad):
+        linear.update = linear.home = None
+    arm = replace(base, name=f"{base.name} tuned on {scope.layers_name}", network=network)
+    if scope.lora:
+        with torch.random.fork_rng([]), as_peft_expects(base, network):
             torch.default_generator.manual_seed(seed)
             network.add_adapter(_adapter(base, scope))
-    arm = replace(base, name=f"{base.name} tuned on {scope.layers_name}" if scope else base.name, network=network)
-    for name, weight in trainable(arm).items():
-        weight.data = weight.data.float() if weights is None else weights[name].to(weight.device)
+        for name, weight in trainable(arm).items():
+            weight.data = weights[name].to(weight.device) if weights else weight.data.float()
     return arm
+
+
+def replaced_maps(base: Model, scope: Scope) -> list[CompactLinear]:
+    """The base's matrices for which an arm has its own, and which can leave the device meanwhile."""
+    layers = scope.blocks(base)
+    return [] if scope.lora else compact_maps(base.blocks[layers.first - 1 : layers.last])
 
 
 def trainable(arm: Model) -> dict[str, torch.nn.Parameter]:
@@ -100,30 +118,21 @@ def trainable(arm: Model) -> dict[str, torch.nn.Parameter]:
 def count_trainable(model: Model, scope: Scope) -> int:
     """The model needs no weights."""
     if not scope.lora:
-        return sum(weight.numel() for weight in _own_weights(model, scope))
+        return sum(weight.numel() for weight in own_weights(model, scope))
     return scope.lora * sum(sum(widths(linear)) for linear in _adapted_maps(model, scope).values())
 
 
-def linear_maps(model: Model, layers: LayerRange) -> dict[str, torch.nn.Module]:
+def _adapted_maps(model: Model, scope: Scope) -> dict[str, torch.nn.Module]:
+    layers = scope.blocks(model)
     return {
         name: module
         for index in range(layers.first - 1, layers.last)
         for name, module in model.blocks[index].named_modules(prefix=f"{model.anatomy.blocks}.{index}")
-        if isinstance(module, torch.nn.Linear | Conv1D)
+        if isinstance(module, torch.nn.Linear | Conv1D) and takes_lora(model.anatomy, name, module)
     }
 
 
-def widths(linear: Any) -> tuple[int, int]:
-    """Of its input and its output. A quantised map's weight has another shape."""
-    return (linear.nx, linear.nf) if isinstance(linear, Conv1D) else (linear.in_features, linear.out_features)
-
-
-def _adapted_maps(model: Model, scope: Scope) -> dict[str, torch.nn.Module]:
-    linears = linear_maps(model, scope.blocks(model))
-    return {name: linear for name, linear in linears.items() if takes_lora(model.anatomy, name, linear)}
-
-
-def _own_weights(model: Model, scope: Scope) -> list[torch.nn.Parameter]:
+def own_weights(model: Model, scope: Scope) -> list[torch.nn.Parameter]:
     layers = scope.blocks(model)
     if scope.layers:
         own = list(model.blocks[layers.first - 1 : layers.last].parameters())
@@ -141,12 +150,6 @@ def _own_weights(model: Model, scope: Scope) -> list[torch.nn.Parameter]:
             [network.get_decoder(), network.get_output_embeddings()] if sees else [network]
         ).parameters()
     )
-
-
-def _stand_in(weight: torch.nn.Parameter, tuned: bool, copied: bool) -> torch.nn.Parameter:
-    if not weight.is_floating_point():
-        return weight
-    return torch.nn.Parameter(weight.detach().clone() if tuned and copied else weight.detach(), requires_grad=tuned)
 
 
 def _adapter(base: Model, scope: Scope) -> LoraConfig:

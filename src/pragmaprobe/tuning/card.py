@@ -32,7 +32,7 @@ def model_card(key: Mapping[str, Any], facts: Mapping[str, Any], recipe: Recipe,
     paragraphs = [
         "\n".join(("---", *heading, "---")),
         f"# A model tuned with {key['objective'].upper()}",
-        f"Made with pragmaprobe. {task} Its weights are in "
+        f"Made with pragmaprobe. {task} Its tuned weights are in "
         "float32: a narrower dtype can round a small update away. The licences of its base and its data apply. "
         f"`{TRAINED_ON}` holds the hashes of what it was tuned on, which pragmaprobe leaves out of its tests.",
         recipe.warmup_warning(facts["steps"]),

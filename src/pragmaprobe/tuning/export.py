@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 
 from pragmaprobe.errors import PragmaprobeError, first_line
+from pragmaprobe.models.compact import is_compact
 from pragmaprobe.models.fingerprint import weights_hash
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.recorded_base import record_base
@@ -41,7 +43,7 @@ def require_savable(base: Model) -> None:
 def export(
     folder: Path, tuned: Model, base: Model, scope: Scope, card: str, *, only_tuned: bool = False, processor: Any = None
 ) -> None:
-    """The folder appears whole, or not at all. Weights stay in float32, as bfloat16 would round a small update away."""
+    """The folder appears whole, or not at all. Tuned weights stay in float32, which keeps a small update."""
     require_savable(base)
     with replacing(folder) as partial:
         partial.mkdir()
@@ -55,6 +57,10 @@ def export(
                 tuned.network.peft_config["default"].base_model_name_or_path = base_source(base)
             try:
                 tuned.network.save_pretrained(partial)
+                if not scope.lora and is_compact(tuned.network):
+                    # transformers has noted the dtype of the first weight, and would load them all in that.
+                    tuned.network.config.dtype = torch.float32
+                    tuned.network.config.save_pretrained(partial)
             except SafetensorError as error:
                 raise OSError(f"Cannot write {folder} ({first_line(error)}); make room, and run again.") from error
         if scope.lora or (only_tuned and scope.layers):

@@ -1,92 +1,181 @@
-"""Estimate a training run's tokens, memory and disk from a model that has no weights."""
+"""Estimate a training run's tokens, memory and disk, and choose the resources that fit. The model needs no weights."""
 
 import math
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-import psutil
+import numpy as np
 import torch
 
-from pragmaprobe.models.engine.layouts import Item
-from pragmaprobe.models.engine.tree import count_nodes
+from pragmaprobe.models.anatomy import TESTED_FAMILIES
+from pragmaprobe.models.budget import Budget
+from pragmaprobe.models.compact import is_compact
+from pragmaprobe.models.engine.tiles import TILE
+from pragmaprobe.models.engine.tree import count_nodes, shared_length
+from pragmaprobe.models.launch import asks_for_fsdp
+from pragmaprobe.models.memory import linear_maps, vocabulary, widening_bytes, widths
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.placement import Placement
+from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.scoring import as_items
 from pragmaprobe.processes import process_group
-from pragmaprobe.tuning.arms import Scope, count_trainable, linear_maps, widths
-from pragmaprobe.tuning.layers import LayerRange
-from pragmaprobe.tuning.passes import batches, cut, passes_per_process
+from pragmaprobe.tuning.arms import Scope, count_trainable, own_weights, replaced_maps
+from pragmaprobe.tuning.passes import batches, passes_per_process
 from pragmaprobe.tuning.recipe import Resources
 from pragmaprobe.tuning.trainer import TrainingJob
 
-_QUANTISED_BYTES = {None: 4, "8bit": 1, "4bit": 0.5625}
-_NORM_COPIES = 4
-"""Copies of the residual stream that a block keeps for its backward pass, beside its linear maps' ends."""
-_LOGIT_COPIES = 4
+_LOGIT_COPIES = 3
+"""The log-probabilities, their gradient, and that of the logits."""
+_CPU_SLACK = 1.25
+"""The C library does not hand back all that a pass has freed."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Footprint:
-    steps: int
-    train_tokens: int
-    """The nodes of the prefix trees: what really runs."""
-    trainable_parameters: int
-    peak_memory_gb: float
-    """Of one process, on its device. Under FSDP it is less."""
-    checkpoint_gb: float
-    """While a checkpoint is replaced, the disk holds two."""
+    """Of one arm, in bytes on the device of one process. The job's reference is not used."""
 
+    model: Model
+    budget: Budget
+    scope: Scope
+    job: TrainingJob
+    dtype: torch.dtype
+    """Of the arithmetic in training."""
 
-def footprint(
-    meta_model: Model, scope: Scope, job: TrainingJob, resources: Resources, placement: Placement
-) -> Footprint:
-    """The job's reference is not used."""
-    recipe, tuned = job.recipe, count_trainable(meta_model, scope)
-    count = passes_per_process(job.objective, recipe, resources, process_group().size) * process_group().size
-    questions = job.questions
-    if job.objective == "sft":
-        questions = [replace(question, options=question.options[:1]) for question in questions]
-    passes = [
-        as_items([questions[index] for index in one.questions])
-        for batch in batches(len(questions), recipe, job.seed)
-        for one in cut(batch, count, job.questions, job.objective)
-    ]
-    if questions[0].image_input and not meta_model.anatomy.packs_images:
-        tokens = [sum(len(item.ids) for item in items) for items in passes]
-    elif job.objective in ("dpo", "sft"):
-        tokens = [count_nodes([item.route for item in items]) for items in passes]
-    else:
-        tokens = [_padded_pairs(items) for items in passes]
-    config = meta_model.network.config.get_text_config()
-    scored = max(sum(len(item.answer) for item in items) for items in passes)
-    activations = max(tokens) * _kept_per_token(meta_model, scope, resources) * placement.dtype.itemsize
-    activations += 4 * _LOGIT_COPIES * scored * config.vocab_size
+    def fitted(self, asked: Resources) -> Resources:
+        """The fastest resources that fit, or else the leanest. What was asked for stays."""
+        choices = list(self._choices(asked))
+        fitting = (each for each in choices if self.budget.fits(self.peak(each)))
+        return next(fitting, None) or min(choices, key=self.peak)
 
-    moments = 2 if recipe.optimizer == "adamw" else 1
-    # The arm's copy of the tuned weights, their gradient, and the optimizer's moments.
-    training = 4 * tuned * (2 + moments)
-    casts = (placement.dtype != torch.float32) * 2 * sum(weight.numel() for weight in meta_model.network.parameters())
-    program = psutil.Process().memory_info().rss if placement.device.type == "cpu" else 0
-    peak = program + weight_bytes(meta_model, placement) + training + casts + activations
-    return Footprint(job.steps, sum(tokens), tuned, round(peak / 1e9, 2), round(4 * tuned * (1 + moments) / 1e9, 2))
+    def peak(self, resources: Resources) -> float:
+        count = passes_per_process(self.job.objective, self.job.recipe, resources, process_group().size)
+        tokens, scored = self._largest_pass(count * process_group().size)
+        kept, one_block = self._kept_per_token(checkpointing=resources.activation_checkpointing)
+        logits, gradients = 4 * _LOGIT_COPIES * scored * vocabulary(self.model), 4 * self.trainable / self._shards
+        # A first pass makes its gradients as it frees what it has kept. A CPU's freed memory seldom serves them.
+        overlaps = count == 1 and self.budget.device.type != "cpu"
+        forward = tokens * kept + self._casts + max(logits, tokens * one_block)
+        forward *= _CPU_SLACK if self.budget.device.type == "cpu" else 1
+        passing = max(forward, gradients + tokens * one_block) if overlaps else forward + gradients
+        return self.budget.program + self.budget.weights + self.resident + passing + self._scratch
 
+    @cached_property
+    def trainable(self) -> int:
+        return count_trainable(self.model, self.scope)
 
-def weight_bytes(meta_model: Model, placement: Placement) -> float:
-    """Weights that are not quantised are in float32."""
-    linears = sum(math.prod(widths(each)) for each in linear_maps(meta_model, LayerRange(1, meta_model.depth)).values())
-    others = sum(weight.numel() for weight in meta_model.network.parameters()) - linears
-    return 4 * others + _QUANTISED_BYTES[placement.quantize] * linears
+    @cached_property
+    def resident(self) -> float:
+        """What the arm adds to the base between two steps."""
+        if self._shards > 1:
+            frozen = sum(each.numel() * each.element_size() for each in self.model.network.parameters())
+            return (self.checkpoint + frozen) / self._shards
+        on_a_gpu = self.budget.device.type != "cpu"
+        aside = [linear.weight for linear in replaced_maps(self.model, self.scope) if on_a_gpu]
+        return self.checkpoint - sum(each.numel() * each.element_size() for each in aside)
 
+    @property
+    def checkpoint(self) -> float:
+        """The tuned weights, and the optimizer's moments."""
+        return 4 * self.trainable * (3 if self.job.recipe.optimizer == "adamw" else 2)
 
-def _padded_pairs(items: list[Item]) -> int:
-    pairs = len(items) - sum(bool(item.read) for item in items)
-    return 2 * pairs * max(len(item.ids) for item in items)
+    def train_tokens(self) -> int:
+        """What really runs: the nodes of each step's prefix tree, or its padded rows."""
+        steps = ([self._questions[index] for index in batch] for batch in self._batches)
+        if self._is_packed:
+            return sum(count_nodes([item.route for item in as_items(step)]) for step in steps)
+        return sum(self._tokens(np.array(batch)) for batch in self._batches)
 
+    def _choices(self, asked: Resources) -> Iterator[Resources]:
+        """Smaller passes cost less time than running each block twice."""
+        sizes = [asked.micro_batch_size or self.job.recipe.batch_size]
+        while sizes[-1] > 1 and not asked.micro_batch_size and not self.job.objective.startswith("aot"):
+            sizes.append(math.ceil(sizes[-1] / 2))
+        is_given = "activation_checkpointing" in asked.model_fields_set
+        for checkpointing in [asked.activation_checkpointing] if is_given else [False, True]:
+            for size in sizes:
+                yield asked.model_copy(update={"micro_batch_size": size, "activation_checkpointing": checkpointing})
 
-def _kept_per_token(meta_model: Model, scope: Scope, resources: Resources) -> float:
-    """Only the blocks from the first tuned one upwards keep anything. A checkpointed block keeps its input."""
-    upper = LayerRange(scope.blocks(meta_model).first, meta_model.depth)
-    blocks, width = upper.last - upper.first + 1, meta_model.width
-    kept = (
-        sum(sum(widths(linear)) for linear in linear_maps(meta_model, upper).values()) + _NORM_COPIES * width * blocks
-    )
-    return kept / blocks + width * blocks if resources.activation_checkpointing else kept
+    @property
+    def _shards(self) -> int:
+        return process_group().size if asks_for_fsdp() else 1
+
+    @property
+    def _is_packed(self) -> bool:
+        unpacked_images = self.job.questions[0].image_input and not self.model.anatomy.packs_images
+        takes_a_tree = self.model.anatomy.packs_images or not self.model.anatomy.tree_obstacle
+        return self.job.objective in ("dpo", "sft") and takes_a_tree and not unpacked_images and self._shards == 1
+
+    @cached_property
+    def _questions(self) -> list[Branches]:
+        runs = 1 if self.job.objective == "sft" else None
+        return [replace(question, options=question.options[:runs]) for question in self.job.questions]
+
+    @cached_property
+    def _batches(self) -> list[list[int]]:
+        return batches(len(self._questions), self.job.recipe, self.job.seed)
+
+    @cached_property
+    def _sizes(self) -> dict[str, np.ndarray]:
+        """Of each question."""
+        prompts = np.array([len(each.prompt) for each in self._questions])
+        options = [[len(option) for option in each.options] for each in self._questions]
+        rows = np.array([len(each) for each in options])
+        return {
+            "nodes": prompts + [count_nodes([own[:-1] for own in each.options]) for each in self._questions],
+            "length": prompts + [max(each) for each in options],
+            # TRL's own step runs the gold once for each pair.
+            "rows": rows if self.job.objective in ("dpo", "sft") else 2 * (rows - 1),
+        } | {"scored": np.array([sum(each) - len(each) + 1 for each in options])}
+
+    @cached_property
+    def _common(self) -> int:
+        prompts = [each.prompt for each in self._questions]
+        return 0 if self._questions[0].image_input else shared_length(min(prompts), max(prompts))
+
+    def _tokens(self, indices: np.ndarray) -> int:
+        if self._is_packed:
+            return int((self._sizes["nodes"][indices] - self._common).sum()) + self._common
+        return int(self._sizes["rows"][indices].sum() * self._sizes["length"][indices].max())
+
+    def _largest_pass(self, count: int) -> tuple[int, int]:
+        """Its tokens, and the places at which the head runs."""
+        passes = [piece for batch in self._batches for piece in np.array_split(batch, count) if len(piece)]
+        scored = (
+            self._sizes["scored"][each] * (1 if self._is_packed else self._sizes["rows"][each]) for each in passes
+        )
+        return max(map(self._tokens, passes)), max(int(each.sum()) for each in scored)
+
+    def _kept_per_token(self, *, checkpointing: bool) -> tuple[float, float]:
+        """For the backward pass, by the blocks from the first tuned one upwards. And what one block's own needs."""
+        layers, width, size = self.scope.blocks(self.model), self.model.width, self.dtype.itemsize
+        outputs = Counter(widths(linear)[1] for linear in linear_maps(self.model.blocks[-1:]))
+        inner = max(outputs, default=4 * width)
+        # A gated MLP keeps both its projections and the gate's activation. Attention keeps its inputs and its output.
+        frozen = 2 * 4 * width + size * ((2 * outputs[inner] - 1) * inner + (2 + 2 * self._key_copies) * width)
+        # A tuned map also keeps its input, and under autocast each has a copy of its own.
+        tuned = frozen + size * (inner + (2 if size == 4 else 5) * width) + (0 if self.scope.lora else 2 * 4 * width)
+        if checkpointing:
+            return 4 * width * (self.model.depth - layers.first + 1), 1.5 * tuned
+        return tuned * (layers.last - layers.first + 1) + frozen * (self.model.depth - layers.last), 0.5 * tuned
+
+    @cached_property
+    def _key_copies(self) -> float:
+        """On a CPU, each tile of a tree gathers its own keys: its nodes, and their ancestors."""
+        is_tiled = self.budget.device.type == "cpu" and self.model.anatomy.family in TESTED_FAMILIES
+        return 1 + float(self._sizes["length"].mean()) / TILE if is_tiled and self._is_packed else 1
+
+    @cached_property
+    def _casts(self) -> float:
+        """Under autocast, a pass keeps a narrow copy of each float32 matrix, unless the model is compact."""
+        if self.dtype == torch.float32 or is_compact(self.model.network) or self.budget.quantized:
+            return 0
+        upper = self.model.blocks[self.scope.blocks(self.model).first - 1 :]
+        return self.dtype.itemsize * sum(each.numel() for each in upper.parameters())
+
+    @cached_property
+    def _scratch(self) -> float:
+        """A matrix is widened for its product, or a gradient waits to be added to that of earlier passes."""
+        largest = 0 if self.scope.lora else max(each.numel() for each in own_weights(self.model, self.scope))
+        gathered = 2 * 4 * sum(each.numel() for each in self.model.blocks[0].parameters()) if self._shards > 1 else 0
+        return widening_bytes(self.model, self.budget) + 4 * largest + gathered

@@ -82,8 +82,10 @@ class Resources(Options):
     """How a recipe is carried out. None of these changes the weights beyond rounding."""
 
     micro_batch_size: int | None = option(
-        None, "Questions held at once; a larger batch accumulates its gradient.", resume="ignore", ge=1
+        None, "Questions held at once. Default: as many of a batch as fit in --memory.", resume="ignore", ge=1
     )
-    activation_checkpointing: bool = option(False, "Save memory by running each block again.", resume="ignore")
+    activation_checkpointing: bool = option(
+        False, "Save memory by running each block again. Default: if --memory needs it.", resume="ignore"
+    )
     checkpoint_steps: int = option(100, "Steps between the checkpoints to resume from.", resume="ignore", ge=1)
     report_to: Repeatable[str] = option([], "A reporter of the trainer, like tensorboard.", resume="ignore")

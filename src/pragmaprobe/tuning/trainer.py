@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 from torch.utils.checkpoint import checkpoint
-from transformers import PrinterCallback
+from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback
 from trl import DPOConfig, DPOTrainer
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
@@ -26,7 +26,6 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.scoring import as_items
 from pragmaprobe.processes import process_group
-from pragmaprobe.tuning.arms import fork
 from pragmaprobe.tuning.passes import Pass, batches, cut, passes_per_process
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
 
@@ -73,8 +72,8 @@ class PackedTrainer(DPOTrainer):
         ]
         super().__init__(
             model=arm.network,
-            # Never run, and holds no memory. Given none, TRL would load a second model, or hash this one's weights.
-            ref_model=fork(arm, None).network,
+            # Never run. Given none, TRL would load a second model, or hash this one's weights.
+            ref_model=_placeholder(),
             args=_arguments(job, resources, each, arm.device, folder),
             data_collator=lambda rows: rows[0],
             train_dataset=Dataset.from_dict({"pass": range(len(self._passes))}),
@@ -123,6 +122,9 @@ class PackedTrainer(DPOTrainer):
 
     def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> Any:
         recipe, done = self._lesson.recipe, self._done
+        for group in (optimizer or self.optimizer).param_groups if recipe.optimizer == "rmsprop" else ():
+            # On a GPU, its step would otherwise take a further copy of all the weights at once.
+            group["foreach"] = False
         self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
             optimizer or self.optimizer, lambda step: recipe.rate_factor(done + step, num_training_steps)
         )
@@ -198,6 +200,12 @@ class PackedTrainer(DPOTrainer):
 
     def _send_telemetry(self) -> None:
         """Send none, even if huggingface_hub was imported before this package could switch it off."""
+
+
+def _placeholder() -> LlamaForCausalLM:
+    sizes = {"hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1, "num_attention_heads": 1}
+    with torch.random.fork_rng([]):
+        return LlamaForCausalLM(LlamaConfig(vocab_size=3, **sizes))
 
 
 def _arguments(job: TrainingJob, resources: Resources, passes: int, device: torch.device, folder: Path) -> DPOConfig:

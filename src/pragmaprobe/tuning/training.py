@@ -3,6 +3,7 @@
 import gc
 import math
 import tempfile
+import traceback
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -13,15 +14,17 @@ from transformers import TrainerCallback
 from transformers.integrations import get_available_reporting_integrations
 
 from pragmaprobe.errors import PragmaprobeError
-from pragmaprobe.models.devices import pick_device
+from pragmaprobe.models.compact import set_aside
+from pragmaprobe.models.devices import is_out_of_memory, planned_device
 from pragmaprobe.models.engine.oom_retry import halved
 from pragmaprobe.models.launch import asks_for_fsdp
 from pragmaprobe.models.model import Model
 from pragmaprobe.processes import process_group
-from pragmaprobe.progress import Advance, ignore
-from pragmaprobe.tuning.arms import Scope, fork, trainable
+from pragmaprobe.progress import Advance, ignore, say
+from pragmaprobe.tuning.arms import Scope, fork, replaced_maps, trainable
 from pragmaprobe.tuning.checkpoints import Checkpoint, whole
 from pragmaprobe.tuning.divergence import Diverged, loss_change
+from pragmaprobe.tuning.footprint import Footprint
 from pragmaprobe.tuning.passes import passes_per_process
 from pragmaprobe.tuning.recipe import Objective, Recipe, Resources
 from pragmaprobe.tuning.trainer import PackedTrainer, TrainingJob
@@ -74,7 +77,7 @@ def require_feasible(objective: Objective, recipe: Recipe, resources: Resources,
         raise PragmaprobeError(f"{objective} has no label smoothing; it is for {', '.join(_SMOOTHED)}.")
     if "warmup" in recipe.model_fields_set and recipe.warmup_steps is not None:
         raise PragmaprobeError("Both warmup and warmup_steps are given, in flags or in the file; remove one.")
-    if asks_for_fsdp() and pick_device(device).type != "cuda":
+    if asks_for_fsdp() and planned_device(device).type != "cuda":
         raise PragmaprobeError("FSDP is not active: without GPUs, accelerate would run DDP instead. Launch with DDP.")
     if missing := set(resources.report_to) - set(get_available_reporting_integrations()):
         raise PragmaprobeError(f"--report-to {min(missing)} is not installed, or is no reporter that transformers has.")
@@ -85,24 +88,46 @@ def train(
 ) -> Tuned:
     """Tune a fork of `base`, from the checkpoint if there is one. That file is left for the caller to remove.
 
-    Out of memory, one process goes back to its checkpoint with half the micro-batch, for the same gradient.
+    Out of memory, one process goes back to its checkpoint with half the micro-batch, and at last with activation
+    checkpointing, for the same gradient.
     """
     resources, callbacks = resources or Resources(), callbacks or Callbacks()
-    while True:
-        # Earlier trainers sit in reference cycles, and hold their arms.
-        gc.collect()
-        size = min(resources.micro_batch_size or len(job.questions), job.recipe.batch_size)
-        try:
-            return _train(base, scope, job, resources, callbacks)
-        except torch.OutOfMemoryError:
-            if size == 1 or process_group().size > 1 or job.objective.startswith("aot"):
-                raise
-        resources = resources.model_copy(update={"micro_batch_size": halved(size)})
+    if base.budget:
+        resources = Footprint(base, base.budget, scope, job, base.dtype).fitted(resources)
+    with set_aside(replaced_maps(base, scope)):
+        while True:
+            if process_group().size > 1:
+                # An earlier trainer's wrapper of its network has buffers of its own.
+                gc.collect()
+            try:
+                return _train(base, scope, job, resources, callbacks)
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or process_group().size > 1:
+                    raise
+                if (leaner := _leaner(job, resources)) is None:
+                    # The error's frames hold the arm, whose room the base needs back.
+                    traceback.clear_frames(error.__traceback__)
+                    gc.collect()
+                    raise
+            resources = leaner
+            gc.collect()
+
+
+def _leaner(job: TrainingJob, resources: Resources) -> Resources | None:
+    size = min(resources.micro_batch_size or len(job.questions), job.recipe.batch_size)
+    if size > 1 and not job.objective.startswith("aot"):
+        return resources.model_copy(update={"micro_batch_size": halved(size)})
+    if resources.activation_checkpointing:
+        return None
+    say("Out of memory; going on with activation checkpointing.")
+    return resources.model_copy(update={"activation_checkpointing": True})
 
 
 def _train(base: Model, scope: Scope, job: TrainingJob, resources: Resources, callbacks: Callbacks) -> Tuned:
     curve = [Step(**row) for row in callbacks.checkpoint.curve()] if callbacks.checkpoint else []
     arm = fork(base, scope, job.seed, callbacks.checkpoint.weights() if callbacks.checkpoint and curve else None)
+
+    below = scope.blocks(base).first - 1
 
     def as_it_is() -> Model:
         """The trainer alters the network that it is given, and FSDP cuts it into shards."""
@@ -111,21 +136,25 @@ def _train(base: Model, scope: Scope, job: TrainingJob, resources: Resources, ca
     if len(curve) < job.steps:
         with tempfile.TemporaryDirectory() as scratch:
             folder = callbacks.logs if callbacks.logs and resources.report_to else Path(scratch)
-            trainer = PackedTrainer(arm, job, resources, folder, len(curve), scope.blocks(base).first - 1)
-            trainer.add_callback(_Recorder(arm, job, as_it_is, curve, resources.checkpoint_steps, callbacks))
+            trainer = PackedTrainer(arm, job, resources, folder, len(curve), below)
+            trainer.add_callback(_Recorder(arm, job, below, as_it_is, curve, resources.checkpoint_steps, callbacks))
             trainer.train()
             trainer.optimizer.state.clear()
+            trainer.optimizer.param_groups.clear()
     tuned = as_it_is()
+    # The trainer sits in reference cycles with its arm, and a search for garbage takes as long as a short step.
+    for module in arm.network.modules():
+        module._parameters.clear()
     tuned.network.eval()
     if math.isnan(curve[-1].loss_change_after):
         # A finished checkpoint in format 1 can hold weights that were never checked.
-        curve[-1] = replace(curve[-1], loss_change_after=_checked(tuned, job, job.steps, None))
+        curve[-1] = replace(curve[-1], loss_change_after=_checked(tuned, job, below, job.steps, None))
     return Tuned(tuned, curve)
 
 
-def _checked(model: Model, job: TrainingJob, step: int, checkpoint: Checkpoint | None) -> float:
+def _checked(model: Model, job: TrainingJob, below: int, step: int, checkpoint: Checkpoint | None) -> float:
     try:
-        return loss_change(model, job, step)
+        return loss_change(model, job, step, below)
     except Diverged as fault:
         raise _diverged(model, f"{fault} after step {step} of {job.steps}", checkpoint) from fault
 
@@ -141,6 +170,7 @@ def _diverged(arm: Model, cause: str, checkpoint: Checkpoint | None) -> Diverged
 class _Recorder(TrainerCallback):
     arm: Model
     job: TrainingJob
+    below: int
     as_it_is: Callable[[], Model]
     curve: list[Step]
     checkpoint_steps: int
@@ -164,7 +194,7 @@ class _Recorder(TrainerCallback):
         checkpoint = callbacks.checkpoint if last or step % self.checkpoint_steps == 0 else None
         if last or checkpoint or step in callbacks.measured_steps:
             model = self.as_it_is()
-            change = _checked(model, self.job, step, callbacks.checkpoint)
+            change = _checked(model, self.job, self.below, step, callbacks.checkpoint)
             if last:
                 self.curve[-1] = replace(self.curve[-1], loss_change_after=change)
             if step in callbacks.measured_steps:

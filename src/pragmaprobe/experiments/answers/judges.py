@@ -213,6 +213,7 @@ def _seated(name: str, settings: JudgeSettings, loading: Mapping[str, Any], rubr
     if entailer := find_entailer(name, settings.device, settings.trust_remote_code):
         return Judge(EntailmentModel(name, entailer, section="judges"), "entailment", *shared)
     meta_model = meta_model_of(name, loading)
-    model = LocalModel(name, name, meta_model, loading, prompters_for(meta_model, (), None, {}), section="judges")
+    prompters = prompters_for(meta_model, (), None, {})
+    model = LocalModel(name, name, meta_model, loading, prompters, section="judges", memory=settings.memory)
     options = known_options(model.meta_model, settings.template_option) | settings.judge_template_option
     return Judge(model, settings.judge_mode or "expected", *shared).with_template_option(options)

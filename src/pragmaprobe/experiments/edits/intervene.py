@@ -74,9 +74,10 @@ def _load(run: InterveneRun) -> Inputs:
     # Only in float32 is an adapter merged, which grafts and heads need.
     if settings.dtype == "auto" and any(map(is_adapter, run.checkpoints)):
         run.loading["dtype"] = "float32"
+    beside = run.loading | {"offload": True}
     donors = [
-        LocalModel(name, run.source(name), meta_model_of(run.source(name), run.loading), run.loading, section="tuned")
-        for name in settings.tuned
+        LocalModel(name, source, meta_model_of(source, beside), beside, section="tuned", memory=run.memory)
+        for name, source in zip(settings.tuned, map(run.source, settings.tuned), strict=True)
     ]
     meta_models = {each.name: each.meta_model for each in (*run.models, *donors)}
     trained = TrainingQuestions.of(meta_models, settings.test, settings.data_dir, settings.out)
@@ -116,7 +117,7 @@ def _analyse(run: InterveneRun) -> Analysis:
 
 
 def _dry_run(run: InterveneRun) -> Tables:
-    work = workload(run.inputs.jobs)[["model", "dataset", "prompt_tokens", "least_memory_gb"]]
+    work = workload(run.inputs.jobs)[["model", "dataset", "prompt_tokens", "least_memory_gb", "peak_memory_gb", "fits"]]
     counts = pd.DataFrame(pairs.counts(run.settings.pairs) for pairs in run.inputs.sets)
     layers = max(len(edit_layers(run.settings, model.meta_model).edited) for model in run.models)
     edited = dict(zip(counts["dataset"], counts["edited_pairs"], strict=True))

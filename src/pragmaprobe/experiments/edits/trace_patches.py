@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from pragmaprobe.analysis.subspaces import Vector, mean_direction, rank_among_shuffles
 from pragmaprobe.analysis.tables.interchange import focus_sites, has_effect
@@ -40,6 +39,7 @@ from pragmaprobe.interventions.interchange.fitting import (
 from pragmaprobe.interventions.interchange.rows import Rows, captured
 from pragmaprobe.interventions.interchange.runner import Runner, Site, States, Trial, states_at
 from pragmaprobe.interventions.origin import Origin
+from pragmaprobe.models.devices import is_out_of_memory
 from pragmaprobe.models.engine.cache import cache_for
 from pragmaprobe.models.engine.recording import record
 from pragmaprobe.progress import Advance, ignore, portion
@@ -120,7 +120,7 @@ def run_controls(run: TraceRun, subject: Subject, context: Context) -> None:
 
 
 def search_untrained(run: TraceRun, first: Subject, context: Context) -> None:
-    """It is built whole and on one device, so it may lack the room that a quantised or spread model had."""
+    """It is never quantised, so in an untested family it may lack the room that the trained model had."""
 
     @cache
     def runner() -> Runner:
@@ -136,7 +136,9 @@ def search_untrained(run: TraceRun, first: Subject, context: Context) -> None:
         sites = _searched(run, _focus(run, [key["model"]]))
         try:
             tables = stacked(("control_pairs", measured(site)) for site in sites)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             tables = None
         context.save(key, tables or {}, lacked_memory=tables is None)
 

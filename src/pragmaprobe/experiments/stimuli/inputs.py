@@ -18,7 +18,6 @@ from pragmaprobe.experiments.options import StimulusSettings
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.subjects import Format, Reading, Subject, lend_templates, notes_of, subject
 from pragmaprobe.models.capture import every_layer
-from pragmaprobe.models.devices import pick_device, pick_dtype
 from pragmaprobe.models.engine.packing_check import require_sublayers
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.model import Model
@@ -89,7 +88,6 @@ def load_inputs(
         earlier = {each.name: preceding(rows, each) for each in regions if each.name not in (LAST, CONTEXT)}
         regions = [own for each in regions for own in (each, earlier.get(each.name)) if own]
     reading = Reading(tuple(region.name for region in regions), settings.site, settings.pool)
-    pick_device(settings.device)
     borrowing = run.loading | {"chat_template": settings.chat_template}
     sources = sources or {name: run.source(name) for name in settings.model}
     meta_models, described = {}, {}
@@ -101,6 +99,7 @@ def load_inputs(
     lenders = dict.fromkeys(meta_models, settings.chat_template or "")
     if settings.chat_template is None:
         meta_models, lenders = lend_templates(meta_models)
+    memory: dict[str, Any] = {"memory": run.memory, "scored_share": 0}
     every, models = all(meta_model.chat_template for meta_model in meta_models.values()), []
     for name, meta_model in meta_models.items():
         if settings.final_norm and meta_model.anatomy.final_norm is None:
@@ -110,7 +109,7 @@ def load_inputs(
         require_sublayers(meta_model, settings.site)
         own = subject(name, meta_model, rows, formats, settings.system, settings.template_option, reading, regions)
         models.append(
-            StimulusModel(name, sources[name], meta_model, run.loading, subject=own, lender=lenders.get(name))
+            StimulusModel(name, sources[name], meta_model, run.loading, subject=own, lender=lenders.get(name), **memory)
         )
     in_a_chat = any("chat" in model.subject.items for model in models)
     if (settings.system is not None or settings.template_option) and not in_a_chat:
@@ -156,8 +155,7 @@ def require_same_base(run: Run[Any, Any]) -> None:
 
 
 def stimulus_workload(run: StimulusRun) -> Tables:
-    """The memory is that of one model's weights and states. Baselines come on top of the tokens."""
-    size = pick_dtype(run.loading["dtype"], pick_device(run.settings.device)).itemsize
+    """The least memory is that of one model's weights and states. Baselines come on top of the tokens."""
     rows = (
         {
             "model": model.name,
@@ -165,7 +163,8 @@ def stimulus_workload(run: StimulusRun) -> Tables:
             "template_from": model.lender or "",
             "layers": len(model.subject.layers),
             "tokens": model.subject.tokens(list(model.subject.items)),
-            "least_memory_gb": round((size * model.size + model.subject.bytes_of_states) / 1e9, 2),
+            "least_memory_gb": round((model.budget.weights + model.subject.bytes_of_states) / 1e9, 2),
+            **model.budget.columns(model.peak()),
         }
         for model in run.inputs.models
     )

@@ -24,7 +24,7 @@ from pragmaprobe.experiments.answers.judging import choose_length, judge_jobs, j
 from pragmaprobe.experiments.answers.verdict_parts import held_answers
 from pragmaprobe.experiments.layer_depth import LayerDepthSettings
 from pragmaprobe.experiments.stimuli.subjects import notes_of
-from pragmaprobe.experiments.tuned.bases import footprint_row, tunable_model
+from pragmaprobe.experiments.tuned.bases import tunable_model
 from pragmaprobe.experiments.tuned.recipes import pin_recipes, rates_of, release_untried_recipes
 from pragmaprobe.experiments.tuned.sweep_inputs import Condition, Data, conditions_of, load_data
 from pragmaprobe.experiments.tuned.sweep_jobs import Sweep, answers_key
@@ -148,9 +148,7 @@ def sweep_workload(run: SweepRun) -> Tables:
     for condition in inputs.conditions:
         for arm in condition.arms:
             rates = rates_of(run.record, settings, condition.model, condition.meta_model, arm)
-            size = footprint_row(
-                condition.meta_model, arm, condition.trains[arm.train], settings, settings.keep_weights
-            )
+            size = condition.base.footprint_row(arm, condition.trains[arm.train], kept=settings.keep_weights)
             rate = {"learning_rate": rates[0]} if len(rates) == 1 else {}
             rows.append(condition.key(arm) | rate | size | {"test_tokens": condition.test_tokens})
         for test, arm_or_base in product(inputs.data.tests if inputs.judges else (), (None, *condition.arms)):

@@ -14,7 +14,6 @@ from pragmaprobe.evaluation.search_table import SEARCH_SEED
 from pragmaprobe.experiments.refgame import RefgameSettings
 from pragmaprobe.experiments.tuned.bases import (
     TunableModel,
-    footprint_row,
     longest_example,
     require_keepable,
     scopes_of,
@@ -133,7 +132,7 @@ class Plan:
         images = len(self.materials.train) + len(self.materials.test) + len(self.materials.dev or ())
         stored = 4 * images * len(self.prompt) * meta_model.width
         for arm in self.arms:
-            size = footprint_row(meta_model, arm, self.sketch, settings, settings.keep_weights)
+            size = self.players.base.footprint_row(arm, self.sketch, kept=settings.keep_weights)
             rows.append(arm.key | {"rates": " ".join(f"{rate:g}" for rate in self.rates[arm])} | size)
         return pd.DataFrame(rows).assign(features_gb=round(0 if settings.recompute_features else stored / 1e9, 2))
 

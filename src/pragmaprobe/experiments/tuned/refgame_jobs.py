@@ -55,6 +55,7 @@ def speaking_jobs(run: GameRun) -> list[Job]:
             job(f"tuning {arm}", tuning, [_speaker(arm.key)], partial(Game.tune, arm=arm)),
             folders=[path / "weights" / _folder_name(arm)] if settings.keep_weights else [],
             scratch=[_checkpoint(path, arm).path],
+            check=partial(plan.players.base.require_room_for, arm, plan.sketch),
         )
         for arm in plan.arms
     ]

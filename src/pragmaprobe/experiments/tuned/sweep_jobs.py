@@ -1,7 +1,7 @@
 """A sweep's jobs: measure the base, and then tune and measure each arm."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -133,6 +133,7 @@ class Sweep:
             Cost(0, work + sum(each.tokens for each in followups)),
             folders=[self._weights(key)] if self.settings.keep_weights else [],
             scratch=[self.checkpoint(key).path],
+            check=partial(condition.base.require_room_for, arm, condition.trains[arm.train]),
         )
 
     def _measure_base(self, context: Context) -> None:
@@ -160,7 +161,9 @@ class Sweep:
             checkpoint.remove()
         elif not unwatched and not is_new:
             if on_first(self._weights(key).exists)():
-                return load_model(self._weights(key), **condition.base.loading)
+                # It brings a base of its own.
+                context.unload()
+                return replace(load_model(self._weights(key), **condition.base.loading), budget=condition.base.budget)
             if not checkpoint.curve():
                 say(f"Tuning {arm} again, as its weights were not kept; see --keep-weights.")
 

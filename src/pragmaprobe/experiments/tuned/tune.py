@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from pragmaprobe.data.questions import QuestionSet
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.experiments.tune import TuneSettings
-from pragmaprobe.experiments.tuned.bases import TunableModel, footprint_row, prepared, scopes_of, tokens, tunable_model
+from pragmaprobe.experiments.tuned.bases import TunableModel, prepared, scopes_of, tokens, tunable_model
 from pragmaprobe.experiments.tuned.recipes import pin_recipes, recipe_of
 from pragmaprobe.findings.training import rising_loss, too_long, tune_finding
+from pragmaprobe.models.memory import held_bytes
 from pragmaprobe.progress import say
 from pragmaprobe.runs.jobs import Context, Job
 from pragmaprobe.runs.models import Cost
@@ -24,6 +26,7 @@ from pragmaprobe.runs.run import Run
 from pragmaprobe.runs.settings import Models
 from pragmaprobe.runs.study import Study
 from pragmaprobe.tuning.arm import Arm, Destination, arm_facts, tune_arm
+from pragmaprobe.tuning.arms import own_weights
 from pragmaprobe.tuning.card import model_card
 from pragmaprobe.tuning.checkpoints import Checkpoint
 from pragmaprobe.tuning.export import base_source, require_savable
@@ -99,7 +102,16 @@ def _tune(run: TuneRun) -> Iterator[Job]:
         tuned = tune_arm(base, own.arm, questions, scored, own.recipe, own.recipe, callbacks, keep=keep)
         context.save(own.key, training=[asdict(step) for step in tuned.curve])
 
-    yield Job([own.key], do, own.base, Cost(0, cost + tuning), folders=[path / "model"], scratch=[checkpoint.path])
+    check = partial(own.base.require_room_for, own.arm, own.questions)
+    yield Job(
+        [own.key],
+        do,
+        own.base,
+        Cost(0, cost + tuning),
+        folders=[path / "model"],
+        scratch=[checkpoint.path],
+        check=check,
+    )
 
 
 def _analyse(run: TuneRun) -> Analysis:
@@ -115,9 +127,13 @@ def _analyse(run: TuneRun) -> Analysis:
 
 def _dry_run(run: TuneRun) -> Tables:
     own, meta_model = run.inputs, run.inputs.base.meta_model
-    size = footprint_row(meta_model, own.arm, own.questions, run.settings, kept=True)
+    size = own.base.footprint_row(own.arm, own.questions, kept=True)
     if not own.arm.scope.lora:
-        size["kept_gb"] = round(4 * meta_model.network.num_parameters() / 1e9, 2)
+        tuned = {id(each) for each in own_weights(meta_model, own.arm.scope)}
+        frozen = held_bytes(
+            (each for each in meta_model.network.parameters() if id(each) not in tuned), own.base.placement
+        )
+        size["kept_gb"] = round(size["kept_gb"] + frozen / 1e9, 2)
     return {
         "data": own.counts,
         "workload": pd.DataFrame([own.key | {"learning_rate": own.recipe.learning_rate} | size]),

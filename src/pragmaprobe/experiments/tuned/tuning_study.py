@@ -133,7 +133,9 @@ class TuningSweep(Sweep):
             steps = recipe.steps(len(chosen))
             context.save(key, answers=answers, steps=steps, inside_warmup=bool(recipe.warmup_warning(steps)))
 
-        return Job([key], do, self.condition.base, Cost(0, work + tokens(dev)), scratch=[self.checkpoint(key).path])
+        base, cost = self.condition.base, Cost(0, work + tokens(dev))
+        check = partial(base.require_room_for, arm, whole)
+        return Job([key], do, base, cost, scratch=[self.checkpoint(key).path], check=check)
 
     @property
     def _searched(self) -> list[Arm]:

@@ -57,8 +57,7 @@ def das(
                     edit = interchange(layer, start, difference, bases[index], name=str(index))
                     items.append(replace(search.rows.answers[row][1], edits=(edit,)))
             optimizer.zero_grad()
-            for _, logprobs in runner.recording.with_gradient(runner.model, items):
-                (-logprobs.sum() / training.batch_size).backward(retain_graph=True)
+            runner.recording.backward(runner.model, items, np.full(len(items), -1 / training.batch_size))
             optimizer.step()
             schedule.step()
             advance((step + 1) / training.steps)

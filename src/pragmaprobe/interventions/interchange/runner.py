@@ -97,9 +97,7 @@ class Runner:
                     for row, pair in enumerate(answers[first : first + _ROWS_WITH_GRADIENT], first)
                     for item in pair
                 ]
-                for indices, logprobs in self.recording.with_gradient(self.model, items):
-                    signs = 2 * torch.tensor(indices, device=logprobs.device).remainder(2) - 1
-                    (signs * logprobs).sum().backward(retain_graph=True)
+                self.recording.backward(self.model, items, np.resize([-1.0, 1.0], len(items)))
         return cast(States, pushes.grad)
 
     def can_matter(self, site: Site, rows: Rows) -> bool:

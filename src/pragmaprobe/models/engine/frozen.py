@@ -63,6 +63,19 @@ class Frozen:
             advance((number + 1) / len(self._plan.batches))
         return found
 
+    def scores(self, tuned: Model, layer: int, items: Sequence[Item]) -> Float[np.ndarray, "item"]:
+        """Score some of the items with a model that has this one's blocks up to `layer`."""
+        job, found = plan(tuned, items, reuse_trunk=False), np.zeros(len(items))
+
+        def one_pass(piece: Sequence[Item]) -> Arrays:
+            layout = job.layout(tuned, piece)
+            with tuned.reading():
+                return finite(tuned, forward(tuned, piece, layout, NO_LAYERS, start=self.start(layer, piece, layout)))
+
+        for indices in job.batches:
+            found[indices] = joined(self._shrinking.pieces(one_pass, [items[index] for index in indices]))["logprobs"]
+        return found
+
     def start(self, layer: int, items: Sequence[Item], layout: Layout) -> Start | None:
         if layer not in self._states:
             return None

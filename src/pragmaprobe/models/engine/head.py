@@ -10,12 +10,10 @@ from typing import Any
 import torch
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
-from torch.utils.checkpoint import checkpoint
 
+from pragmaprobe.models.engine.widening import linear_in
 from pragmaprobe.models.model import Model
 
-ROWS_AT_ONCE = 8192
-"""A float32 copy of a whole head can take gigabytes."""
 LEADERS = 16
 
 Product = Callable[..., torch.Tensor]
@@ -31,6 +29,7 @@ def float32_head(model: Model, *, only_leaders: bool = False) -> Iterator[None]:
     with ExitStack() as inside:
 
         def enter(*unused: Any) -> None:
+            inside.enter_context(torch.autocast(model.device.type, enabled=False))
             inside.enter_context(_Widened(_leaders if only_leaders else _whole))
 
         # Rerouting the product, not the module, keeps an adapter on the head and the loading of offloaded weights.
@@ -54,13 +53,7 @@ class _Widened(TorchFunctionMode):
 
 
 def _whole(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    if weight.dtype == torch.float32:
-        logits = _exact(states, weight)
-    else:
-        # The backward pass widens each piece again, so that none is kept.
-        pieces = [checkpoint(_exact, states, rows, use_reentrant=False) for rows in weight.split(ROWS_AT_ONCE)]
-        logits = torch.cat(pieces, -1)
-    return logits if bias is None else logits + bias
+    return linear_in(states.float(), weight, bias)
 
 
 def _leaders(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -69,8 +62,3 @@ def _leaders(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
     best = logits.topk(min(LEADERS, len(weight))).indices
     exact = (weight[best].float() * states.float()[..., None, :]).sum(-1)
     return logits.scatter(-1, best, exact if bias is None else exact + bias[best])
-
-
-def _exact(states: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    with torch.autocast(states.device.type, enabled=False):
-        return linear(states.float(), weight.float())

@@ -1,8 +1,8 @@
 """Take sequences up through the layers once, and finish any number of edited passes from where they stand."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby
 
 import numpy as np
 import torch
@@ -30,12 +30,6 @@ from pragmaprobe.progress import Advance, ignore
 States = Float[torch.Tensor, "place width"]
 
 
-@dataclass(frozen=True)
-class _Batch:
-    items: list[Item]
-    places: slice
-
-
 class LayerwisePass:
     """Every token's state at one layer, and no other, so that memory does not grow with the depth.
 
@@ -46,14 +40,15 @@ class LayerwisePass:
         require_unedited(model)
         self.model, self._store, self._shrinking = model, store, OomRetry()
         self._plan = plan(model, items, reuse_trunk=False)
-        self._batches: list[_Batch] = []
+        self._batches: list[list[Item]] = []
         self._paths: dict[tuple[int, ...], np.ndarray] = {}
-        size = 0
+        self._size = 0
         for indices in self._plan.batches:
             batch = [items[index] for index in indices]
             layout = self._plan.layout(model, batch)
-            self._paths |= {item.route: size + path for item, path in zip(batch, layout.paths, strict=True)}
-            self._batches.append(_Batch(batch, slice(size, size := size + layout.size)))
+            self._paths |= {item.route: self._size + path for item, path in zip(batch, layout.paths, strict=True)}
+            self._batches.append(batch)
+            self._size += layout.size
         self._at: Start | None = None
 
     def places(self, item: Item) -> Int[np.ndarray, "token"]:
@@ -63,18 +58,13 @@ class LayerwisePass:
         """Going up runs only the blocks between. Going down starts again."""
         at = self._at if self._at and self._at.layer <= layer else None
         if at is None or at.layer < layer:
-            parts = []
-            with self.model.reading():
-                for batch in self._batches:
-                    start = at and Start(at.layer, at.states[batch.places])
-                    parts.append(states_at(self.model, self._plan.layout(self.model, batch.items), layer, start))
-            self._at = at = Start(layer, torch.cat(parts))
+            self._at = at = Start(layer, self._raised(at, layer))
         return at.states
 
     def branch(self, layer: int, items: Sequence[Item]) -> "LayerwisePass":
         """A pass of these items, from the states that their unedited copies have here."""
         other = LayerwisePass(self.model, items)
-        source = np.zeros(other._batches[-1].places.stop, dtype=int)
+        source = np.zeros(other._size, dtype=int)
         for item in items:
             source[other.places(item)] = self._paths[item.ids]
         other._at = Start(layer, self.states(layer)[source])
@@ -96,16 +86,39 @@ class LayerwisePass:
 
     def predictions(self, items: Sequence[Item]) -> Iterator[tuple[int, Float[torch.Tensor, "token vocabulary"]]]:
         """Each item's index, with the log-probabilities of all tokens at each place of its answer."""
-        for layer, indices in self._in_batches(items):
-            batch = [items[index] for index in indices]
+
+        def one_pass(layer: int, piece: Sequence[Item]) -> list[torch.Tensor]:
             with self.model.reading():
-                found = predictions(self.model, batch, *self._laid_out(batch, layer, layer))
-            yield from zip(indices, found, strict=True)
+                return predictions(self.model, piece, *self._laid_out(piece, layer, layer))
+
+        for layer, indices in self._in_batches(items):
+            found = self._shrinking.pieces(partial(one_pass, layer), [items[index] for index in indices])
+            yield from zip(indices, chain.from_iterable(found), strict=True)
 
     def lens(self, layer: int) -> Float[np.ndarray, "item"]:
         """The log-probability of each of the pass's answers, if this layer were the last."""
-        found = [self._finished(batch.items, layer, NO_LAYERS, self.model.depth)["logprobs"] for batch in self._batches]
+        found = [self._finished(batch, layer, NO_LAYERS, self.model.depth)["logprobs"] for batch in self._batches]
         return np.concatenate(found)[np.argsort(np.concatenate(self._plan.batches))]
+
+    def _raised(self, at: Start | None, layer: int) -> States:
+        raised: list[States] = []
+
+        def one_pass(piece: Sequence[Item]) -> None:
+            layout = self._plan.layout(self.model, piece)
+            own, first = np.unique(np.concatenate(layout.paths), return_index=True)
+            source = np.zeros(layout.size, dtype=int)
+            source[own] = np.concatenate([self.places(item) for item in piece])[first]
+            found = states_at(self.model, layout, layer, at and Start(at.layer, at.states[source]))
+            if not raised:
+                raised.append(found.new_zeros(self._size, found.shape[1]))
+            # Two pieces may each run a prefix that is one place here.
+            places, once = np.unique(source[own], return_index=True)
+            raised[0][places] = found[own[once]]
+
+        with self.model.reading():
+            for batch in self._batches:
+                self._shrinking.pieces(one_pass, batch)
+        return raised[0]
 
     def _in_batches(
         self, items: Sequence[Item], capture_spec: CaptureSpec = NO_LAYERS

@@ -15,8 +15,13 @@ from torch.overrides import TorchFunctionMode
 
 SMALLEST = 2**16
 """With fewer weights than this, a map is over before oneDNN has set it up."""
+SHORT = 128
+"""Up to this many rows, oneDNN is the faster on AMD's processors without AVX-512 too."""
+VERY_SHORT = 8
+"""Up to this many, MKL is faster still there, if the weights come first in the product."""
 
 
+@functools.cache
 def _is_amd_with_both() -> bool:
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     # The op is private, so a torch may lack it.
@@ -46,8 +51,15 @@ def fast_products(device: torch.device, dtype: torch.dtype) -> AbstractContextMa
 
 def fast_short_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
     """For passes of a few dozen tokens. On AMD's processors without AVX-512, wide maps are then twice as fast too."""
-    gains = device.type == "cpu" and _is_amd_with_both() and not _suits_the_cpu() and torch.backends.mkldnn.enabled
+    gains = device.type == "cpu" and _is_amd_with_both() and not _suits_the_cpu()
     return _Rerouted() if gains and dtype == torch.float32 else nullcontext()
+
+
+def product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """`rows @ weight.T`, without a gradient, on the library that is the faster for them."""
+    is_faster = uses_onednn(rows.device) or (len(rows) <= SHORT and _is_amd_with_both() and not _suits_the_cpu())
+    plain = rows.is_cpu and rows.dtype == torch.float32 and weight.numel() >= SMALLEST and len(rows) > 0
+    return _product(rows, weight) if is_faster and plain else rows @ weight.T
 
 
 class _Rerouted(TorchFunctionMode):
@@ -71,6 +83,9 @@ def _fits(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
 
 
 def _product(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    if not _suits_the_cpu() and (len(rows) <= VERY_SHORT or not torch.backends.mkldnn.enabled):
+        turned = weight @ rows.T if bias is None else torch.addmm(bias[:, None], weight, rows.T)
+        return turned.T.contiguous()
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 

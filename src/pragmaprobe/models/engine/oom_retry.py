@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-import torch
-
+from pragmaprobe.models.devices import is_out_of_memory, release_memory
 from pragmaprobe.progress import say
 
 T = TypeVar("T")
@@ -28,8 +27,8 @@ class OomRetry:
                 results.append(work(piece))
                 done += len(piece)
                 continue
-            except torch.OutOfMemoryError:
-                if len(piece) == 1:
+            except RuntimeError as error:
+                if len(piece) == 1 or not is_out_of_memory(error):
                     raise
             # Out here, the error no longer holds the failed pass's tensors.
             self.most = halved(len(piece))
@@ -37,6 +36,6 @@ class OomRetry:
 
 
 def halved(size: int) -> int:
-    torch.cuda.empty_cache()
+    release_memory()
     say(f"Out of memory with {size} at once; going on with {(size + 1) // 2}.")
     return (size + 1) // 2

@@ -8,6 +8,7 @@ import torch
 
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.models.anatomy import TESTED_FAMILIES, Anatomy, Site, sublayer
+from pragmaprobe.models.devices import is_out_of_memory
 from pragmaprobe.models.engine.forward import CaptureSpec, Output, forward, run_trunk
 from pragmaprobe.models.engine.hooks import watching
 from pragmaprobe.models.engine.layouts import Item, padded_layout, tree_layout
@@ -66,6 +67,8 @@ def _compare(model: Model, budget: int) -> Verdict:
             prefix_cache = run_trunk(model, items[0].prompt[:2]) if with_trunk else None
             packed = forward(model, items, tree_layout(model, items, prefix_cache), capture_spec)
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             return f"it refused a tree mask ({first_line(error)})"
         return None if _agree(model, packed, padded) else "a trial tree gave other numbers than padded rows"
 

@@ -1,6 +1,6 @@
 """Run sequences once, so that their edited copies need neither the layers below an edit nor the tokens before it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -73,14 +73,18 @@ class Recording:
                 advance((done := done + len(batch)) / len(items))
         return logprobs
 
-    def with_gradient(
-        self, model: Model, items: Sequence[Item]
-    ) -> Iterator[tuple[list[int], Float[torch.Tensor, "item"]]]:
-        """As `finish`, with a gradient that reaches the edits. Each batch comes with its items' indices."""
-        for indices in self._batches(model, items):
+    def backward(self, model: Model, items: Sequence[Item], weights: Float[np.ndarray, "item"]) -> None:
+        """As `finish`, and add to the edits' gradient that of the log-probabilities' weighted sum."""
+
+        def one_pass(indices: Sequence[int]) -> None:
             batch = [items[index] for index in indices]
             layout, start = self._laid_out(model, batch)
-            yield indices, forward(model, batch, layout, NO_LAYERS, start=start).logprobs
+            logprobs = forward(model, batch, layout, NO_LAYERS, start=start).logprobs
+            # Several batches can share a part of the graph: that which makes an edit.
+            (logprobs * logprobs.new_tensor(weights[list(indices)])).sum().backward(retain_graph=True)
+
+        for indices in self._batches(model, items):
+            self._oom_retry.pieces(one_pass, indices)
 
     def _batches(self, model: Model, items: Sequence[Item]) -> list[list[int]]:
         if not items:

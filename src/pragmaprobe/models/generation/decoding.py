@@ -1,9 +1,10 @@
 """Continue one batch of prompts, token by token."""
 
 from collections.abc import Collection, Sequence, Sized
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from pragmaprobe.models.engine.edits import Edit, in_force
 from pragmaprobe.models.engine.forward import edited
 from pragmaprobe.models.engine.hooks import Places, editing
 from pragmaprobe.models.engine.layouts import Item, PrefixCache, tree_layout
+from pragmaprobe.models.engine.onednn import fast_short_products
 from pragmaprobe.models.engine.tree import Ids
 from pragmaprobe.models.generation.kv_cache import SPARE, drop_rows, roomy_cache
 from pragmaprobe.models.generation.replies import Sampling
+from pragmaprobe.models.generation.shared_keys import can_share_keys, sharing_keys
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.vision.image_inputs import showing
 
@@ -59,17 +62,25 @@ def decode_shared(
 ) -> list[Ids]:
     """Read the prompts as a tree, then go on in left-padded rows. A row leaves the batch when it ends."""
     width = max(map(len, prompts))
+    shares = can_share_keys(model, width + max(limits) - 1)
+    common = prefix_cache.length if prefix_cache and shares else 0
     # Padding repeats a row's own token, so that the repetition penalty can read the rows as they are.
     past = torch.tensor([prompt[:1] * (width - len(prompt)) + prompt for prompt in prompts], device=model.device)
     mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=model.device)
-    cache = _prefill(model, [prompt[:-1] for prompt in prompts], prefix_cache, max(limits))
+    cache = _prefill(model, [prompt[:-1] for prompt in prompts], prefix_cache, max(limits), common)
     choose, rows = Chooser(model, prompts, sampling), list(range(len(prompts)))
     replies: list[list[int]] = [[] for _ in prompts]
     while rows:
         positions = mask.sum(1, keepdim=True) - 1
-        with _editing_step(model, [len(prompts[row]) for row in rows], replies[rows[0]]):
+        # The rows are padded on the left, so each one's own tokens are in the last columns.
+        own = _own_keys(model, positions - common, mask.shape[1] - common) if shares else mask
+        with (
+            _editing_step(model, [len(prompts[row]) for row in rows], replies[rows[0]]),
+            sharing_keys(model, prefix_cache) if shares else nullcontext(),
+            fast_short_products(model.device, model.dtype),
+        ):
             output = model.network(
-                past[:, -1:], attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
+                past[:, -1:], attention_mask=own, position_ids=positions, past_key_values=cache, use_cache=True
             )
         tokens = choose(output.logits[:, -1], past, rows)
         past, mask = torch.cat([past, tokens[:, None]], 1), torch.cat([mask, mask[:, -1:]], 1)
@@ -132,9 +143,20 @@ def _editing_step(model: Model, lengths: Sequence[int], written: Sized) -> Abstr
     return editing(model, [(edit, partial(locate, edit)) for edit in in_force(model)])
 
 
-def _prefill(model: Model, prefixes: Sequence[Ids], prefix_cache: PrefixCache | None, steps: int) -> DynamicCache:
-    """Each row's keys and values, padded on the left. A cache built without the configuration keeps every key."""
-    width = max(map(len, prefixes))
+def _own_keys(model: Model, before: Int[torch.Tensor, "row 1"], columns: int) -> Float[torch.Tensor, "row 1 1 column"]:
+    """An additive mask, by which each row sees its token and so many before it."""
+    blocked = torch.arange(columns, device=before.device).flip(0) > before
+    return (blocked.to(model.dtype) * torch.finfo(model.dtype).min)[:, None, None]
+
+
+def _prefill(
+    model: Model, prefixes: Sequence[Ids], prefix_cache: PrefixCache | None, steps: int, common: int
+) -> DynamicCache:
+    """Each row's keys and values after the `common` ones, padded on the left.
+
+    A cache built without the configuration keeps every key.
+    """
+    width = max(map(len, prefixes)) - common
     filled = [row for row, prefix in enumerate(prefixes) if prefix]
     # A prefix ends one token before the prompt, from whose end the edits count.
     edits = tuple(replace(edit, start=_next(edit.start), stop=_next(edit.stop)) for edit in in_force(model))
@@ -149,12 +171,13 @@ def _prefill(model: Model, prefixes: Sequence[Ids], prefix_cache: PrefixCache | 
         pairs = [(layer.keys[0], layer.values[0]) for layer in inputs["past_key_values"].layers]
         shape = len(prefixes), width + min(steps, SPARE)
         layers = layers or [[t.new_zeros(shape[0], len(t), shape[1], t.shape[2]) for t in pair] for pair in pairs]
-        for index, path in zip(batch, layout.paths, strict=True):
-            # On the CPU, the indices serve every layer, on whichever GPU it lies.
-            nodes = torch.as_tensor(path + (prefix_cache.length if prefix_cache else 0))
-            for padded, pair in zip(layers, pairs, strict=True):
-                for target, source in zip(padded, pair, strict=True):
-                    target[filled[index], :, width - len(path) : width] = source[:, nodes]
+        paths = [path[common:] + (prefix_cache.length if prefix_cache else 0) for path in layout.paths]
+        rows = np.repeat([filled[index] for index in batch], list(map(len, paths)))
+        columns = np.concatenate([np.arange(width - len(path), width) for path in paths])
+        # On the CPU, the indices serve every layer, on whichever GPU it lies.
+        rows_at, columns_at, nodes = map(torch.as_tensor, (rows, columns, np.concatenate(paths)))
+        for target, source in zip(chain.from_iterable(layers), chain.from_iterable(pairs), strict=True):
+            target[rows_at, :, columns_at] = source.transpose(0, 1)[nodes]
     return roomy_cache(layers, width)
 
 

@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-import torch
 
 from pragmaprobe.models.batching import SHORTEST_TRUNK, refuse_long_items, runs_alone, shares_keys
+from pragmaprobe.models.devices import device_memory
 from pragmaprobe.models.engine.edits import in_force
 from pragmaprobe.models.engine.forward import run_trunk
 from pragmaprobe.models.engine.head import float32_head
@@ -18,6 +18,7 @@ from pragmaprobe.models.engine.oom_retry import OomRetry
 from pragmaprobe.models.engine.tree import Ids, shared_length
 from pragmaprobe.models.generation.decoding import decode_plain, decode_shared
 from pragmaprobe.models.generation.replies import RAW_CUE, Reply, ReplyStore, Sampling, Speaker
+from pragmaprobe.models.generation.shared_keys import can_share_keys
 from pragmaprobe.models.identity import end_tokens, speaker_of
 from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.model import Model
@@ -92,10 +93,13 @@ class LocalRespondent:
         longest = max(len(prompt) + self._limit(prompt, sampling) - 1 for prompt in ordered)
         shared = shares_keys(model, longest)
 
+        common = min(shared_length(ordered[0], ordered[-1]), min(map(len, ordered)) - 2)
+        common = common if shared and common >= SHORTEST_TRUNK and not edits else 0
+        own_keys = longest - common if can_share_keys(model, longest) else longest
+
         @cache
         def prefix_cache() -> PrefixCache | None:
-            common = min(shared_length(ordered[0], ordered[-1]), min(map(len, ordered)) - 2)
-            return run_trunk(model, ordered[0][:common]) if common >= SHORTEST_TRUNK and not edits else None
+            return run_trunk(model, ordered[0][:common]) if common else None
 
         def write(batch: Sequence[Ids]) -> None:
             limits = [self._limit(prompt, sampling) for prompt in batch]
@@ -110,7 +114,7 @@ class LocalRespondent:
         with model.reading(), model.precision(), float32_head(model, only_leaders=True):
             pixels = any(item.image_input and not item.image_input.encoded for item in items)
             alone = pixels or runs_alone(model)
-            for batch in [[prompt] for prompt in ordered] if alone else self._batches(ordered, longest, shared):
+            for batch in [[prompt] for prompt in ordered] if alone else self._batches(ordered, own_keys, shared):
                 if not all(prompt in found for prompt in batch):
                     oom_retry.pieces(write, batch)
                 done += len(batch)
@@ -141,14 +145,18 @@ class LocalRespondent:
         used = 1 if self.model.anatomy.encoder_decoder else len(prompt)
         return min(sampling.max_new_tokens, context - used + 1) if context else sampling.max_new_tokens
 
-    def _batches(self, ordered: list[Ids], longest: int, shared: bool) -> list[list[Ids]]:
+    def _batches(self, ordered: list[Ids], own_keys: int, shared: bool) -> list[list[Ids]]:
+        """A row holds the keys of at most `own_keys` tokens."""
         model = self.model
-        most, memory = CPU_ROWS, CPU_CACHE_BYTES
+        most, memory = CPU_ROWS, float(CPU_CACHE_BYTES)
         if model.device.type == "cuda":
-            most, memory = GPU_ROWS, torch.cuda.get_device_properties(model.device).total_memory // 6
+            most, memory = GPU_ROWS, (device_memory(model.device) or 0) / 6
+        if model.budget:
+            # The other half is for the pass that reads the prompts.
+            memory = min(memory, model.budget.spare / 2)
         if not model.anatomy.decodes_batches:
             most = 1
-        size = int(np.clip(memory // (model.anatomy.cached_per_token * model.dtype.itemsize * longest), 1, most))
+        size = int(np.clip(memory // (model.anatomy.cached_per_token * model.dtype.itemsize * own_keys), 1, most))
         mixed = shared or model.anatomy.encoder_decoder
         runs = [ordered] if mixed else [list(run) for _, run in groupby(sorted(ordered, key=len), len)]
         # A step reads all the weights however few its rows, so no batch is left nearly empty.

@@ -27,7 +27,7 @@ class ImageInput:
 
 
 def as_input(model: Model, values: np.ndarray) -> torch.Tensor:
-    return torch.tensor(values, dtype=model.network.dtype if values.dtype.kind == "f" else None, device=model.device)
+    return torch.tensor(values, dtype=model.weight_dtype if values.dtype.kind == "f" else None, device=model.device)
 
 
 def showing(model: Model, image_inputs: Sequence[ImageInput | None], columns: int) -> dict[str, Any]:
