@@ -4,7 +4,7 @@ READY := .venv/.ready
 TORCH := $(shell grep '^torch==' constraints.txt)
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: run test test-vision test-newest bench install
+.PHONY: run test test-gpu test-vision test-newest bench install
 
 run: $(READY)
 	$(BIN)/python -m pragmaprobe.experiments.layer_depth $(ARGS)
@@ -15,6 +15,11 @@ test: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
+# On an idle card, as the peaks include whatever else it holds.
+test-gpu: $(READY)
+	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "make test-gpu needs a CUDA GPU.")'
+	HF_HUB_OFFLINE=1 $(BIN)/pytest --capture=no tests/gpu/checks.py tests/models/test_compact.py $(ARGS)
 
 # OpenCLIP imports torchvision, which does not load beside the CPU build of torch that .venv holds.
 test-vision: .venv-vision/.ready

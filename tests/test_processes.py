@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 import pragmaprobe as pp
 from tests import tiny
+from tests.models.test_compact import published
 
 # A batch of 3 leaves the processes unequal shares, and the last batch leaves one of them nothing.
 STUDIES = """
@@ -87,7 +88,7 @@ TEXTS = [f"{number} is cold in here, and could you shut the window?" for number 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("processes")
-    model = tiny.save(folder / "model", max_position_embeddings=1024)
+    model = published(folder / "model", max_position_embeddings=1024)
     (folder / "script.py").write_text(f"{STUDIES}\nTEXTS = {TEXTS!r}\n{LAUNCHED}")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -9,8 +9,12 @@ import torch
 import pragmaprobe as pp
 from pragmaprobe.models.batching import tree_obstacle
 from pragmaprobe.models.engine import engine, tiles
+from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.models.engine.forward import CaptureSpec
+from pragmaprobe.models.engine.layerwise import LayerwisePass
 from pragmaprobe.models.engine.layouts import Item, padded_layout
+from pragmaprobe.models.engine.recording import record
+from pragmaprobe.models.generation import decoding
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.tuning.arms import Scope, fork, trainable
@@ -97,7 +101,7 @@ def test_kept_states_spare_the_frozen_blocks_and_change_no_step(job, lora):
     assert curves[0] == curves[1] and set(passes) == {2} and abs(expected[-1] - expected[0]) > 1e-3
 
 
-def with_little_memory(model, tokens):
+def with_little_memory(model, tokens, error=torch.OutOfMemoryError):
     """The first block refuses more tokens than this at once, as a full GPU would."""
     tree_obstacle(model)
     refused = []
@@ -105,7 +109,7 @@ def with_little_memory(model, tokens):
     def check(module, args):
         if args[0].shape[:2].numel() > tokens:
             refused.append(1)
-            raise torch.OutOfMemoryError
+            raise error
 
     model.blocks[0].register_forward_pre_hook(check)
     return refused
@@ -132,6 +136,51 @@ def test_out_of_memory_generation_goes_on_and_one_text_that_does_not_fit_is_an_e
     assert pp.generate(model, TEXTS, **options) == expected and refused
     with pytest.raises(torch.OutOfMemoryError):
         pp.capture(model, ["It is cold. " * 20])
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+@pytest.mark.usefixtures("watched_by_hooks")
+def test_out_of_memory_on_mps_a_sweep_of_edits_goes_on(family):
+    model, items, found = tiny.model(family), bushy_items(), []
+    for is_cramped in (False, True):
+        error = RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)")
+        refused = with_little_memory(model, 30, error) if is_cramped else []
+        push = torch.ones(model.width, requires_grad=True)
+        edited = [replace(item, edits=(Edit(2, add=push),)) for item in items]
+        layerwise, own = LayerwisePass(model, items), []
+        for layer in (1, 2):
+            own.append(layerwise.states(layer)[np.concatenate(list(map(layerwise.places, items)))].cpu())
+        own.append(
+            torch.cat([each for _, each in sorted(layerwise.predictions(edited), key=lambda pair: pair[0])]).cpu()
+        )
+        own.append(layerwise.finish(edited).logprobs)
+        record(model, items, [2]).backward(model, edited, np.linspace(-1, 1, len(items)))
+        found.append([*own, push.grad])
+    assert refused
+    for whole, shrunk in zip(*found, strict=True):
+        tiny.assert_close(shrunk, whole)
+
+
+@pytest.mark.usefixtures("watched_by_hooks")
+def test_another_error_is_not_taken_for_a_full_memory():
+    refused = with_little_memory(model := tiny.model(), 30, RuntimeError("shapes cannot be multiplied"))
+    with pytest.raises(RuntimeError, match="shapes"):
+        engine.run(model, bushy_items())
+    assert len(refused) == 1
+
+
+@pytest.mark.parametrize("family", KNOWN)
+def test_rows_that_share_a_prompts_keys_hold_none_of_them_and_reply_as_alone(family, monkeypatch):
+    model, held, real = tiny.model(family), [], decoding.roomy_cache
+    prompts = ["She wants him to shut the window. He means that the soup is cold. " * 2 + each for each in TEXTS[:4]]
+    expected = [pp.generate(model, [each], max_new_tokens=4, prompt_format="raw")[0] for each in prompts]
+    monkeypatch.setattr(decoding, "roomy_cache", lambda layers, length: held.append(length) or real(layers, length))
+    assert pp.generate(model, prompts, max_new_tokens=4, prompt_format="raw") == expected
+    assert (held[0] < 12) == (model.anatomy.window is None)
+    assert model.network.config._attn_implementation == "sdpa"
+    ids = model.tokenizer(prompts[1], return_tensors="pt").input_ids.to(model.device)
+    plain = model.network.generate(ids, max_new_tokens=4, do_sample=False)[0, ids.shape[1] :]
+    assert model.tokenizer.decode(plain, skip_special_tokens=True) == expected[1].text
 
 
 @pytest.mark.usefixtures("watched_by_hooks")

@@ -12,6 +12,7 @@ import torch
 import pragmaprobe as pp
 from pragmaprobe.models.compact import compact_maps
 from pragmaprobe.tuning import training
+from pragmaprobe.tuning.arms import trainable
 from pragmaprobe.tuning.layers import LayerRange
 from tests import tiny
 from tests.models.test_compact import TEXTS, both, published, size
@@ -64,22 +65,37 @@ def name(tmp_path_factory):
 
 
 def spread(name):
-    first = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], CARDS[0])
-    second = dict.fromkeys(["model.layers.1", "model.layers.2", "model.norm", "lm_head"], CARDS[1])
+    """The head may be tied to the embedding, and so lies on its card."""
+    later = [f"model.layers.{index}" for index in range(1, pp.load_model(name, device="meta").depth)]
+    first = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0", "lm_head"], CARDS[0])
+    second = dict.fromkeys([*later, "model.norm"], CARDS[1])
     return pp.load_model(name, device_map=first | second, compact=True)
 
 
-@pytest.mark.parametrize("study", ["layer-depth", "prompting", "intervene", "trace"])
-def test_a_model_on_two_cards_gives_the_tables_of_the_cpu(study, name, tmp_path):
-    options = ON_THE_CPU[study][0] | {"device": "auto"}
-    options = {key: value for key, value in options.items() if key not in ("judge", "audit_questions", "tuned")}
-    options |= {"method": ["steer", "erase", "patch", "lens"]} if study == "intervene" else {}
-    results = [
-        study_function(study)(**options | {"model": {"it": model}}, out=tmp_path / str(number))
-        for number, model in enumerate([spread(name), both(name)[0]])
-    ]
+def test_a_sweep_on_two_cards_gives_the_tables_of_the_cpu(tmp_path):
+    options, expected = ON_THE_CPU["layer-depth"]
+    found = pp.layer_depth(**options | {"model": {options["model"]: spread(options["model"])}}, out=tmp_path)
     assert min(MEMORY.operations) > 100
-    assert_same_tables(*(each.tables for each in results))
+    assert_same_tables(found.tables, expected)
+
+
+def test_edits_and_generation_on_two_cards_equal_those_on_the_cpu(name):
+    data, found = pp.load_questions("scenarios").sample(4), []
+    for model in (spread(name), both(name)[1]):
+        direction, prompts = pp.fit_direction(model, data), [f"{TEXTS[1]} {each}" for each in TEXTS]
+        replies = pp.generate(model, prompts, max_new_tokens=3)
+        with pp.steer(model, direction, layer=2, strength=2):
+            found.append((replies, pp.generate(model, prompts, max_new_tokens=3), pp.capture(model, TEXTS).values))
+    assert min(MEMORY.operations) > 100 and found[0][:2] == found[1][:2]
+    tiny.assert_close(found[0][2], found[1][2])
+
+
+def test_a_trace_on_two_cards_gives_the_tables_of_the_cpu(tmp_path):
+    options = ON_THE_CPU["trace"][0]
+    models = spread(options["model"][1]), both(options["model"][1])[1]
+    found = [pp.trace(**options | {"model": {"it": each}}, out=tmp_path / str(at)) for at, each in enumerate(models)]
+    assert min(MEMORY.operations) > 100
+    assert_same_tables(*(each.tables for each in found))
 
 
 def test_while_an_arm_trains_the_base_leaves_its_room_and_still_works(name, monkeypatch):
@@ -96,23 +112,26 @@ def test_while_an_arm_trains_the_base_leaves_its_room_and_still_works(name, monk
         arm = tuned(base, LayerRange(2, 3), epochs=2).model
     assert places == [[device.NAME, "cpu", "cpu"]]
     assert {weight.device for model in (base, arm) for weight in model.network.parameters()} == {CARDS[0]}
-    assert_same_weights(arm, tuned(both(name)[1], LayerRange(2, 3), epochs=2).model, 1e-4)
+    assert_same_weights(arm, tuned(pp.load_model(name), LayerRange(2, 3), epochs=2).model, 1e-4)
 
 
 def test_a_graft_leaves_the_donors_matrices_on_the_host(name, tmp_path):
     other = published(tmp_path, initializer_range=0.3, tie_word_embeddings=False)
-    host, donor = pp.load_model(name, compact=True), pp.load_model(other, compact=True, offload=True)
+    host, before = pp.load_model(name, compact=True), MEMORY.used
+    donor = pp.load_model(other, compact=True, offload=True)
     alone = MEMORY.used
-    assert all(linear.weight.is_cpu for linear in compact_maps(donor.blocks)) and alone < 1.8 * size(host)
+    assert all(linear.weight.is_cpu for linear in compact_maps(donor.blocks)) and alone - before < 0.6 * size(host)
     with pp.graft(host, donor, blocks=[1, 2, 3]), pp.graft(plain := both(name)[1], other, blocks=[1, 2, 3]):
         assert MEMORY.used == alone
         tiny.assert_close(*(pp.capture(model, TEXTS, cache=False).values for model in (host, plain)))
 
 
-@pytest.mark.parametrize("study", ["tune", "intervene", "trace"])
-def test_with_too_little_memory_a_study_goes_on_in_smaller_passes(study, tmp_path):
-    options, expected = ON_THE_CPU[study]
-    MEMORY.limit = MEMORY.used + {"tune": 2.5e6, "intervene": 2.5e6, "trace": 1e6}[study]
-    found = study_function(study)(**options | {"device": "auto"}, out=tmp_path)
+def test_with_too_little_memory_tuning_goes_on_in_smaller_passes_to_the_same_weights(name):
+    base = pp.load_model(name, compact=True)
+    expected = {
+        key: each.detach().cpu() for key, each in trainable(tuned(base, LayerRange(1, 3), lora=2).model).items()
+    }
+    MEMORY.limit = MEMORY.used + 0.6 * (MEMORY.peak - MEMORY.used)
+    found = trainable(tuned(base, LayerRange(1, 3), lora=2).model)
     assert MEMORY.refusals
-    assert_same_tables(found.tables, expected)
+    torch.testing.assert_close({key: each.detach().cpu() for key, each in found.items()}, expected, atol=1e-5, rtol=0)

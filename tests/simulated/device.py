@@ -3,12 +3,13 @@
 Importing this changes torch for the whole process. It cannot test autocast, kernels or `== "cuda"` branches.
 """
 
+import os
 import weakref
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
 NAME = "sim"
@@ -63,7 +64,7 @@ class OnDevice(torch.Tensor):
         MEMORY.take(values.untyped_storage())
         layout = {"strides": values.stride(), "storage_offset": values.storage_offset()}
         wrapper = torch.Tensor._make_wrapper_subclass(cls, values.shape, **layout, dtype=values.dtype, device=device)
-        wrapper.values_ = values
+        wrapper.values_, wrapper.card = values, device
         return wrapper
 
     @property
@@ -73,7 +74,7 @@ class OnDevice(torch.Tensor):
     @data.setter
     def data(self, other):
         torch._C.TensorBase.data.__set__(self, other)
-        self.values_ = other.values_
+        self.values_, self.card = other.values_, other.card
 
     def tolist(self):
         return self.values_.tolist()
@@ -103,31 +104,61 @@ def _card(device):
     return torch.device(NAME, device.index or 0) if device is not None and device.type == NAME else None
 
 
+def _mapped(change, values):
+    if type(values) in (list, tuple):
+        return type(values)([_mapped(change, each) for each in values])
+    return change(values) if isinstance(values, torch.Tensor) else values
+
+
 def _run(func, args, kwargs):
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-    cards, asked = {each.device for each in tensors if isinstance(each, OnDevice)}, kwargs.get("device")
+    tensors = []
+
+    def unwrapped(tensor):
+        tensors.append(tensor)
+        return getattr(tensor, "values_", tensor)
+
+    inner, options = _mapped(unwrapped, args), {name: _mapped(unwrapped, each) for name, each in kwargs.items()}
+    cards, asked = {each.card for each in tensors if type(each) is OnDevice}, kwargs.get("device")
     if not cards and not _card(asked):
         return func(*args, **kwargs)
     if func not in _COPYING:
         # Indices and single numbers may come from the CPU.
-        indices = {id(each) for each in args[1] if each is not None and each.is_cpu} if func in _INDEXING else ()
-        places = {each.device for each in tensors if id(each) not in indices and not (each.is_cpu and each.dim() == 0)}
-        if len(places) > 1:
-            raise RuntimeError(f"Expected all tensors to be on the same device, but {func} found {places}")
-    target = _card(asked) if asked is not None else min(cards, key=str)
-    if target:
-        MEMORY.operations[target.index] += 1
-    inner, options = tree_map(lambda each: each.values_ if isinstance(each, OnDevice) else each, (args, kwargs))
+        indices = {id(each) for each in args[1]} if func in _INDEXING else ()
+        others = [each for each in tensors if type(each) is not OnDevice and id(each) not in indices and each.dim()]
+        if len(cards) > 1 or (cards and others):
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {func} found several.")
+    target = cards.pop() if asked is None else _card(asked)
     found = func(*inner, **options | ({"device": torch.device("cpu")} if _card(asked) else {}))
     if func is aten.copy_.default:
         return args[0]
-    found = tree_map(lambda each: OnDevice(each, target) if target and type(each) is torch.Tensor else each, found)
+    if target is None:
+        return found
+    MEMORY.operations[target.index] += 1
+    found = _mapped(lambda each: OnDevice(each, target), found)
     return return_and_correct_aliasing(func, args, kwargs, found) if func._schema.is_mutable else found
 
 
 class Factories(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         return _run(func, args, kwargs or {})
+
+
+def _as_index(values):
+    return torch.as_tensor(values, dtype=None if len(values) else torch.long)
+
+
+def _keeping_ties(move):
+    """A GPU takes a tied weight in place. A tensor of another class would be made anew for each of its owners."""
+
+    def moved(network, *args, **kwargs):
+        places = [(own, name, each) for own in network.modules() for name, each in own._parameters.items()]
+        move(network, *args, **kwargs)
+        first = {}
+        for own, name, each in places:
+            own._parameters[name] = first.setdefault(id(each), own._parameters[name])
+        return network
+
+    return moved
 
 
 class FromPython(TorchFunctionMode):
@@ -142,10 +173,7 @@ class FromPython(TorchFunctionMode):
                 return torch.tensor(args[1], dtype=kwargs.get("dtype", args[0].dtype)).to(args[0].device)
             if func in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
                 index = args[1] if isinstance(args[1], tuple) else (args[1],)
-                listed = (
-                    torch.as_tensor(each) if hasattr(each, "__len__") and not torch.is_tensor(each) else each
-                    for each in index
-                )
+                listed = (_as_index(each) if isinstance(each, list | np.ndarray) else each for each in index)
                 values = (
                     each if torch.is_tensor(each) else torch.tensor(each, dtype=args[0].dtype) for each in args[2:]
                 )
@@ -160,6 +188,12 @@ def install():
     from pragmaprobe.models import devices
 
     devices.present_devices = lambda: [NAME, "cpu"]
+    torch.nn.Module.to = _keeping_ties(torch.nn.Module.to)
+    transformers.modeling_utils.caching_allocator_warmup = lambda *arguments: None
+    torch.accelerator.empty_cache = lambda: None
+    # The modes hold only in this thread.
+    torch.autograd.set_multithreading_enabled(False)
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
     generator = torch.Generator
     torch.Generator = type("Generator", (generator,), {"__new__": lambda cls, device="cpu": generator.__new__(cls)})
     transformers.TrainingArguments.device = property(lambda self: self._setup_devices and torch.device(NAME, 0))

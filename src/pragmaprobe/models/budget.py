@@ -23,6 +23,8 @@ class Budget:
     quantized: bool = False
     reserved: float = 0
     """For tuned weights and their optimizer, while a model is tested."""
+    is_shared: bool = False
+    """Whether the limit is the whole of a machine's memory. Other programs need some, and running out is fatal."""
 
     @property
     def program(self) -> float:

@@ -120,8 +120,9 @@ class LocalModel(ModelSpec):
         model, device = self.meta_model, placement.device
         is_spread = bool(placement.device_map or len(getattr(model.network, "hf_device_map", ())) > 1)
         limit = 1e9 * self.memory if self.memory else device_memory(device, spread=is_spread)
+        is_shared = device.type == "cpu" and not self.memory
         quantized = bool(placement.quantize or published_quantization(model))
-        return Budget(device, placement.dtype, limit, weight_bytes(model, placement), quantized)
+        return Budget(device, placement.dtype, limit, weight_bytes(model, placement), quantized, is_shared=is_shared)
 
     def peak(self, placement: Placement | None = None) -> float:
         return reading_peak(self.meta_model, self.budget_for(placement or self.placement), self.scored_share)

@@ -29,6 +29,8 @@ _LOGIT_COPIES = 3
 """The log-probabilities, their gradient, and that of the logits."""
 _CPU_SLACK = 1.25
 """The C library does not hand back all that a pass has freed."""
+_MODEST_PASS = 1.25e9
+"""The most that a pass takes of a memory that other programs share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,19 +47,15 @@ class Footprint:
     def fitted(self, asked: Resources) -> Resources:
         """The fastest resources that fit, or else the leanest. What was asked for stays."""
         choices = list(self._choices(asked))
-        fitting = (each for each in choices if self.budget.fits(self.peak(each)))
+        most = _MODEST_PASS if self.budget.is_shared else math.inf
+        fitting = (each for each in choices if self.budget.fits(self.peak(each)) and self._pass(each)[0] <= most)
         return next(fitting, None) or min(choices, key=self.peak)
 
     def peak(self, resources: Resources) -> float:
-        count = passes_per_process(self.job.objective, self.job.recipe, resources, process_group().size)
-        tokens, scored = self._largest_pass(count * process_group().size)
-        kept, one_block = self._kept_per_token(checkpointing=resources.activation_checkpointing)
-        logits, gradients = 4 * _LOGIT_COPIES * scored * vocabulary(self.model), 4 * self.trainable / self._shards
+        (forward, backward), gradients = self._pass(resources), 4 * self.trainable / self._shards
         # A first pass makes its gradients as it frees what it has kept. A CPU's freed memory seldom serves them.
-        overlaps = count == 1 and self.budget.device.type != "cpu"
-        forward = tokens * kept + self._casts + max(logits, tokens * one_block)
-        forward *= _CPU_SLACK if self.budget.device.type == "cpu" else 1
-        passing = max(forward, gradients + tokens * one_block) if overlaps else forward + gradients
+        overlaps = self._passes(resources) == 1 and self.budget.device.type != "cpu"
+        passing = max(forward, gradients + backward) if overlaps else forward + gradients
         return self.budget.program + self.budget.weights + self.resident + passing + self._scratch
 
     @cached_property
@@ -85,6 +83,17 @@ class Footprint:
         if self._is_packed:
             return sum(count_nodes([item.route for item in as_items(step)]) for step in steps)
         return sum(self._tokens(np.array(batch)) for batch in self._batches)
+
+    def _passes(self, resources: Resources) -> int:
+        return passes_per_process(self.job.objective, self.job.recipe, resources, process_group().size)
+
+    def _pass(self, resources: Resources) -> tuple[float, float]:
+        """What the largest pass holds as its backward pass begins, and as it ends."""
+        tokens, scored = self._largest_pass(self._passes(resources) * process_group().size)
+        kept, one_block = self._kept_per_token(checkpointing=resources.activation_checkpointing)
+        logits = 4 * _LOGIT_COPIES * scored * vocabulary(self.model)
+        slack = _CPU_SLACK if self.budget.device.type == "cpu" else 1
+        return slack * (tokens * kept + self._casts + max(logits, tokens * one_block)), tokens * one_block
 
     def _choices(self, asked: Resources) -> Iterator[Resources]:
         """Smaller passes cost less time than running each block twice."""

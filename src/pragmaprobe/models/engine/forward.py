@@ -221,8 +221,9 @@ def _logits(model: Model, layout: Layout, network: torch.nn.Module) -> tuple[tor
         inputs = _encoded(model, inputs, layout.encoder_rows)
     if model.anatomy.keeps_logits:
         kept, columns = np.unique(columns, return_inverse=True)
-        # Indices on the CPU serve states on any device, and a device map leaves the last states on another GPU.
-        inputs = inputs | {"logits_to_keep": torch.as_tensor(kept)}
+        # A device map would move a tensor to the first GPU, and leaves the last states on another.
+        is_spread = hasattr(model.network, "_hf_hook")
+        inputs = inputs | {"logits_to_keep": kept.tolist() if is_spread else torch.as_tensor(kept)}
     with float32_head(model):
         logits = network(**inputs).logits
     wanted = logits.flatten(0, 1)

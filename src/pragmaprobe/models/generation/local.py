@@ -30,7 +30,7 @@ from pragmaprobe.models.unknown import unknown_note
 from pragmaprobe.processes import on_first
 from pragmaprobe.progress import Advance, Progress, ignore
 
-CPU_ROWS, GPU_ROWS = 32, 128
+CPU_ROWS, GPU_ROWS = 64, 128
 CPU_CACHE_BYTES = 4 * 2**30
 
 
