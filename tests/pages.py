@@ -7,9 +7,12 @@ import os
 import re
 import shutil
 from contextlib import contextmanager
+from itertools import combinations
 
 import pytest
+from matplotlib.text import Text
 
+from pragmaprobe.findings.headlines.phrases import MOST_WORDS
 from pragmaprobe.reports.style import house_style
 
 
@@ -44,8 +47,11 @@ def assert_presentable(result):
             with house_style():
                 figure.draw_without_rendering()
     page = result.page.html
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
-    assert result.finding in words(page)
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert result.finding in words(page) and result.headline in words(page)
+    assert len(result.headline.split()) <= MOST_WORDS
+    figures = [each for section in result.page.sections for each in section.exhibits if each.name in result.figures]
+    assert all(map(result.page.tables_of, figures))
     assert not re.findall(r"\b(?:nan|NaN|inf|None)\b|<NA>", words(page))
 
 
@@ -73,3 +79,44 @@ def plotted(result):
 def cells(path):
     with path.open(newline="", encoding="utf-8") as file:
         return [cell for row in csv.reader(file) for cell in row]
+
+
+def drawn_texts(figure):
+    """Each text that a drawing shows, with its box in pixels."""
+    found, real = [], Text.draw
+
+    def draw(text, renderer):
+        real(text, renderer)
+        if text.get_visible() and text.get_text().strip():
+            found.append((text, text.get_window_extent(renderer)))
+
+    with pytest.MonkeyPatch.context() as patch, house_style():
+        patch.setattr(Text, "draw", draw)
+        figure.draw_without_rendering()
+    return list({id(text): (text, box) for text, box in found}.values())
+
+
+def collisions(figure):
+    """The texts that overlap, or leave the figure."""
+    texts, frame = drawn_texts(figure), figure.bbox.padded(1)
+    outside = [text.get_text() for text, box in texts if not all(frame.contains(*each) for each in box.corners())]
+    pairs = combinations(texts, 2)
+    return outside + [(a.get_text(), b.get_text()) for (a, one), (b, other) in pairs if one.padded(-1).overlaps(other)]
+
+
+def assert_readable(tab):
+    """On a phone every cell is on the screen. Whatever else is cut off says so, and no figure gets too small."""
+    for width in (1280, 390):
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.evaluate("dispatchEvent(new Event('resize'))")
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        faults = tab.evaluate(
+            """() => ({
+                cut: [...document.querySelectorAll(".scroll")].filter(box => box.scrollWidth > box.clientWidth + 1
+                    && (box.previousElementSibling.hidden || box.tabIndex < 0)).length,
+                cells: [...document.querySelectorAll("td")].filter(cell => innerWidth < 700
+                    && cell.getBoundingClientRect().right > innerWidth).length,
+                small: [...document.images].filter(image => image.width < 0.7 * image.getAttribute("width")).length,
+            })"""
+        )
+        assert not any(faults.values()), (width, faults)

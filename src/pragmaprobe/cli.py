@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -30,12 +30,25 @@ def report(
     hide_texts: Annotated[
         bool | None, Option("--hide-texts/--show-texts", help=RunOptions.model_fields["hide_texts"].description)
     ] = None,
+    width: Annotated[float | None, Option(metavar="CM", help="The figures' width, such as 7.7 for one column.")] = None,
+    font_size: Annotated[float | None, Option(metavar="PT", help="The size of all text in the figures.")] = None,
+    font: Annotated[str | None, Option(metavar="NAME", help="An installed font for the figures, or serif.")] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Show other words in the figures. Repeatable.")
+    ] = None,
+    omit: Annotated[
+        list[str] | None, Option(metavar="WORDS", help="Leave out the panels with these in their title. Repeatable.")
+    ] = None,
 ) -> None:
     """Draw a run's page and figures again from its tables, with no model."""
     from pragmaprobe.runs import publishing
 
     with plain_endings():
-        result = publishing.report(run, latex=latex, hide_texts=hide_texts)
+        if odd := [each for each in label or () if "=" not in each]:
+            raise PragmaprobeError(f"--label takes OLD=NEW, as in form=Syntax, and not {odd[0]!r}.")
+        labels = dict(each.split("=", 1) for each in label or ())
+        look: dict[str, Any] = {"width": width, "font_size": font_size, "font": font, "labels": labels}
+        result = publishing.report(run, latex=latex, hide_texts=hide_texts, omit=omit or (), **look)
     show(result)
 
 

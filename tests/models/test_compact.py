@@ -14,11 +14,13 @@ from pragmaprobe.models import fingerprint
 from pragmaprobe.models.anatomy import TESTED_FAMILIES
 from pragmaprobe.models.compact import compact_maps, is_compact
 from pragmaprobe.models.engine import widening
+from pragmaprobe.models.engine.head import float32_head
 from pragmaprobe.models.identity import Identity
 from pragmaprobe.models.placement import Placement
+from pragmaprobe.models.published import Published
 from pragmaprobe.models.random_init import random_init
 from pragmaprobe.runs.provenance import describe_model
-from pragmaprobe.tuning.arms import tunable
+from pragmaprobe.tuning.arms import Scope, replaced_maps, tunable
 from pragmaprobe.tuning.layers import LayerRange
 from tests import tiny, tiny_vision
 from tests.tuning.test_training import assert_same_weights, tuned
@@ -140,6 +142,7 @@ def test_a_model_given_in_bfloat16_lends_its_matrices_and_is_left_as_it_was():
     assert {weight.dtype for weight in given.network.parameters()} == {torch.bfloat16} and not compact_maps(
         given.network
     )
+    assert not replaced_maps(base, Scope())
     assert_same_model(base, pp.load_model(tiny.network().bfloat16().float(), tokenizer=tiny.tokenizer()))
 
 
@@ -229,3 +232,39 @@ def test_on_a_cpu_without_bfloat16_a_bfloat16_model_multiplies_in_float32(tmp_pa
     states = [pp.capture(model, TEXTS, cache=False).values for model in (fast, plain)]
     assert seen == {torch.float32} and fast.dtype == torch.bfloat16 and size(fast) == size(plain)
     assert np.linalg.norm(states[0] - states[1]) < 0.02 * np.linalg.norm(states[1])
+
+
+def test_grafts_of_two_adapters_into_a_plain_model_have_the_hashes_of_their_merged_weights(tmp_path):
+    base, hashes = published(tmp_path / "base"), []
+    for rank in (1, 2):
+        config = peft.LoraConfig(r=rank, target_modules=["q_proj"], init_lora_weights=False)
+        peft.get_peft_model(both(base)[1].network, config).save_pretrained(tmp_path / str(rank))
+        with pp.graft(host := both(base)[1], str(tmp_path / str(rank)), blocks=[1, 2, 3]):
+            hashes.append(fingerprint.weights_hash(host))
+        assert hashes[-1] == fingerprint.weights_hash(both(tmp_path / str(rank))[1])
+    assert hashes[0] != hashes[1]
+
+
+def test_a_checkpoint_whose_matrices_need_their_scales_is_never_read_as_published(tmp_path):
+    config = transformers.AutoConfig.from_pretrained(name := published(tmp_path))
+    assert Published.read(name, config, fetch=True)
+    config.quantization_config = {"quant_method": "fp8"}
+    assert Published.read(name, config, fetch=True) is None
+
+
+def test_a_given_model_with_a_narrow_adapter_is_tuned_in_float32_throughout():
+    networks = [tiny.network().bfloat16() for _ in range(2)]
+    for network in networks:
+        torch.manual_seed(0)
+        network.add_adapter(peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False))
+    given, plain = (pp.load_model(each, tokenizer=tiny.tokenizer()) for each in (networks[0], networks[1].float()))
+    tiny.assert_close(*(pp.capture(each, TEXTS).values for each in (tunable(given, torch.float32), plain)), 1e-5)
+
+
+def test_a_compact_head_takes_one_state_and_stays_in_float32_under_autocast(tmp_path):
+    compact, plain = both(published(tmp_path, "opt", torch.float16, word_embed_proj_dim=16))
+    state = torch.ones(16, device=tiny.DEVICE)
+    tiny.assert_close(*(model.network.lm_head(state).detach().cpu() for model in (compact, plain)))
+    model = tunable(compact, torch.bfloat16)
+    with model.precision(), float32_head(model):
+        assert model.network(torch.tensor([[5, 6]], device=tiny.DEVICE)).logits.dtype == torch.float32

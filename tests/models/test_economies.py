@@ -1,5 +1,6 @@
 """What saves time or memory must change no result."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,9 @@ from pragmaprobe.models.engine import engine, tiles
 from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.models.engine.forward import CaptureSpec
 from pragmaprobe.models.engine.layerwise import LayerwisePass
-from pragmaprobe.models.engine.layouts import Item, padded_layout
+from pragmaprobe.models.engine.layouts import Item, PrefixCache, padded_layout
 from pragmaprobe.models.engine.recording import record
-from pragmaprobe.models.generation import decoding
+from pragmaprobe.models.generation import decoding, shared_keys
 from pragmaprobe.models.prompts import Prompter
 from pragmaprobe.models.scoring import score_branches
 from pragmaprobe.tuning.arms import Scope, fork, trainable
@@ -200,3 +201,24 @@ def test_replies_that_outgrow_the_room_in_the_cache_and_end_apart_equal_those_wr
         monkeypatch.setattr(f"pragmaprobe.models.generation.{module}.SPARE", 2)
     assert pp.generate(model, TEXTS, **options) == expected
     assert len({reply.tokens for reply in expected}) > 3
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_shared_keys_with_a_large_common_part_are_as_exact_as_sdpa(dtype):
+    model, generator = tiny.model(), torch.Generator().manual_seed(0)
+    offset = 40 * torch.randn(64, generator=generator)
+    query, keys = (offset + torch.randn(1, 2, count, 64, generator=generator) / 40 for count in (1, 24))
+    query, keys, values = (each.to(dtype) for each in (query, keys, torch.randn(1, 2, 24, 64, generator=generator)))
+    with shared_keys.sharing_keys(model, PrefixCache(16, [(keys[:, :, :16], values[:, :, :16])])):
+        own = keys[:, :, 16:], values[:, :, 16:], torch.zeros(1, 1, 1, 8, dtype=dtype)
+        found, _ = shared_keys._attend(model.blocks[0].self_attn, query, *own)
+    exact = torch.nn.functional.scaled_dot_product_attention(query.double(), keys.double(), values.double())
+    assert (found.transpose(1, 2) - exact).norm() < 0.02 * exact.norm()
+
+
+def test_a_block_with_a_configuration_of_its_own_still_sees_the_shared_prompt():
+    model, options = tiny.model(), {"max_new_tokens": 4, "prompt_format": "raw"}
+    prompts = ["She wants him to shut the window. He means that the soup is cold. " * 2 + each for each in TEXTS[:4]]
+    expected = pp.generate(model, prompts, **options)
+    model.blocks[1] = copy.deepcopy(model.blocks[1])
+    assert pp.generate(model, prompts, **options) == expected

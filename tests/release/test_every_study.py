@@ -78,9 +78,7 @@ def test_in_a_browser_the_page_fits_asks_for_nothing_and_runs_no_users_text(stud
         elif study == "lnrs":
             tab.fill("#find", f'"{HOSTILE[2]}"')
             assert tab.inner_text("#count") == "2 questions" and HOSTILE[0] in tab.text_content("#questions")
-        for width in (1400, 360):
-            tab.set_viewport_size({"width": width, "height": 800})
-            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        pages.assert_readable(tab)
         assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0) && !window.broken")
         assert not faults and [url for url in asked if not url.startswith("data:")] == [file.as_uri()]
         tab.close()

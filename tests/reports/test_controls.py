@@ -150,6 +150,60 @@ def test_the_scatter_shows_what_its_controls_say_and_a_tapped_sentence_stays_by_
     assert 0 < sentence["top"] - dot["bottom"] < 20 and sentence["left"] < dot["left"] < sentence["right"]
 
 
+def test_a_sentence_is_pinned_by_keyboard_and_followed_through_layers_and_models(browser, tmp_path):
+    layers = {2: [500, 0, 500, 1000, 0, 500], 3: [0, 0, 1000, 1000, 200, 300]}
+    content = {
+        "cells": [{"name": "wish", "marker": "o", "colour": "#000"}],
+        "rows": [(0, "One."), (0, "Two."), (0, "Three.")],
+        "layers": [2, 3],
+        "planes": [{"model": name, "format": "chat", "layers": layers} for name in ("base", "tuned")],
+    }
+    tab = opened(browser, report(tmp_path, content))
+
+    def rings():
+        return tab.eval_on_selector_all(".ring", "all => all.map(ring => ring.getAttribute('transform'))")
+
+    tab.focus("#pinned")
+    for key in ("Tab", "ArrowRight", "ArrowRight"):
+        tab.keyboard.press(key)
+    assert tab.inner_text("#sentence") == "wish: Two." and rings() == ["translate(1030,30)"] * 2
+    tab.keyboard.press("ArrowDown")
+    tab.locator("#planes path").first.hover()
+    assert tab.inner_text("#shown") == "2" and rings() == ["translate(530,30)"] * 2
+    tab.reload()
+    assert tab.inner_text("#sentence") == "wish: Two."
+    tab.locator("#planes svg").first.press("Escape")
+    assert tab.is_hidden("#sentence")
+    tab.locator("#planes path").nth(2).hover()
+    assert tab.inner_text("#sentence") == "wish: Three."
+    tab.close()
+
+
+def test_a_rater_is_told_what_is_wrong_is_asked_before_saving_it_and_is_welcomed_back(phone, tmp_path):
+    export(tmp_path)
+    tab, asked = opened(phone, tmp_path / "rater-1.html"), []
+    tab.set_viewport_size({"width": 390, "height": 400})
+    assert tab.is_hidden("#kept")
+    rank(tab, r11a=1, r11b=1, r12a=2)
+    assert "Rank 1 is given more than once" in tab.inner_text("fieldset >> nth=0")
+    tab.on("download", lambda download: asked.append("saved"))
+    tab.once("dialog", lambda dialog: asked.append(dialog.message) or dialog.dismiss())
+    tab.click("#save")
+    rank(tab, r11b=2)
+    tab.click("#next")
+    assert tab.evaluate("document.activeElement.name") == "r12b"
+    [message] = asked
+    assert "Question 1 has rank 1 more than once.\nQuestion 2 has 1 answer with no rank." in message
+    tab.focus("#clear")
+    for _ in range(4):
+        tab.keyboard.press("Tab")
+        box = tab.locator(":focus").bounding_box()
+        assert min(box["width"], box["height"]) >= 44
+        assert 0 <= box["y"] <= tab.locator("footer").bounding_box()["y"] - box["height"]
+    tab.reload()
+    assert "kept the 3 ranks" in tab.inner_text("#kept")
+
+
 def test_the_list_of_answers_is_that_of_the_search_box_after_going_back(phone, tmp_path):
     questions = [{"name": name, "question": "Why?", "gold": "So.", "answers": []} for name in ("irony", "hint")]
     tab = opened(phone, report(tmp_path, Browser(questions)))

@@ -41,3 +41,12 @@ def test_a_folder_that_is_no_finished_run_is_named_and_left_alone(tmp_path):
     (tmp_path / "run.json").write_text('{"format_version": 1}')
     with pytest.raises(pp.PragmaprobeError, match="no finished run"):
         pp.report(tmp_path)
+
+
+def test_a_wide_table_spans_two_columns_and_is_cut_into_several_that_lose_no_cell():
+    table = pd.DataFrame(
+        {"Model": ["base", "tuned"]} | {f"Measure {n}": [f"{n}.0 [0.1, 0.9]", f"{n}.5"] for n in range(9)}
+    )
+    latex = as_latex(table, "Wide")
+    assert latex.count(r"\begin{table*}") == latex.count("tuned") > 1
+    assert all(latex.count(f"{n}.0 {{[}}0.1, 0.9{{]}}") == latex.count(f" {n}.5") == 1 for n in range(9))

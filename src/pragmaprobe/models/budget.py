@@ -6,7 +6,7 @@ import torch
 
 from pragmaprobe.errors import PragmaprobeError
 
-CPU_PROGRAM, GPU_PROGRAM = 0.9e9, 0.6e9
+CPU_PROGRAM, GPU_PROGRAM = 1.05e9, 0.6e9
 """In bytes: Python with its libraries, and a GPU's driver with its workspaces."""
 
 

@@ -37,6 +37,8 @@ class CompactLinear(torch.nn.Linear):
     update: LowRank | None = None
     home: torch.device | None = None
     """Where the weight belongs, while it makes room there."""
+    is_borrowed: bool = False
+    """Whether a user's network holds the same weight, so that moving it would free nothing."""
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         weight, device = self.weight, inputs.device
@@ -108,9 +110,12 @@ def in_float32(network: PreTrainedModel) -> PreTrainedModel:
     """A copy of a narrow network. Where it can be compact, it shares the matrices' memory."""
     shared = {id(each): torch.nn.Parameter(each.detach(), each.requires_grad) for each in network.parameters()}
     widened = copy.deepcopy(network, memo=shared)
-    if not can_be_compact(network.config):
+    # An adapter computes in the dtype of its own matrices.
+    if not can_be_compact(network.config) or any(hasattr(each, "adapter_layer_names") for each in network.modules()):
         return widened.float()
     make_compact(widened)
+    for each in compact_maps(widened):
+        each.is_borrowed = True
     return widened
 
 

@@ -11,7 +11,7 @@ import xxhash
 
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models import trained_on
-from pragmaprobe.models.compact import NARROW, CompactLinear, is_compact, merged_parameters
+from pragmaprobe.models.compact import NARROW, CompactLinear, compact_maps, is_compact, merged_parameters
 from pragmaprobe.models.engine.onednn import uses_onednn
 from pragmaprobe.models.model import Model
 from pragmaprobe.storage import digest
@@ -46,13 +46,16 @@ def network_hash(network: torch.nn.Module) -> str:
     # A quantised weight's scales are neither parameters nor buffers.
     state = list(network.state_dict().items()) if getattr(network, "is_quantized", False) else []
     stored = [*(state or network.named_parameters()), *buffers(network)]
-    if not is_compact(network) and all(tensor.is_cpu for _, tensor in stored):
+    has_maps = bool(compact_maps(network))
+    if not (is_compact(network) or has_maps) and all(tensor.is_cpu for _, tensor in stored):
         return tensors_hash(stored)
     updates = [(name, module.update) for name, module in network.named_modules() if isinstance(module, CompactLinear)]
     factors = [(f"{name} {own.scale}", each) for name, own in updates if own for each in (own.down, own.up)]
-    if (key := (is_compact(network), checksum([*stored, *factors]))) not in _HASHES:
+    # A plain float32 network can have compact maps on loan, in a graft.
+    widens = is_compact(network) or (has_maps and network.dtype == torch.float32)
+    if (key := (widens, checksum([*stored, *factors]))) not in _HASHES:
         tensors = chain(state or merged_parameters(network), buffers(network))
-        _HASHES[key] = tensors_hash(tensors, _narrow_to_float32 if is_compact(network) else torch.Tensor.detach)
+        _HASHES[key] = tensors_hash(tensors, _narrow_to_float32 if widens else torch.Tensor.detach)
     return _HASHES[key]
 
 

@@ -14,6 +14,7 @@ from pragmaprobe.models.compact import NARROW, CompactEmbedding, CompactLinear, 
 from pragmaprobe.models.sources import file_of, is_folder, split_revision
 
 _NARROW = {"BF16": torch.bfloat16, "F16": torch.float16}
+_BITSANDBYTES = {"quant_method": "bitsandbytes"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Published:
     @classmethod
     def read(cls, name: str, config: PretrainedConfig, *, fetch: bool) -> "Published | None":
         """None if nothing is narrow. Without `fetch`, a model whose weights are not here is taken at its word."""
+        # Other quantisers' matrices mean nothing without their scales, and may be unpacked as they are loaded.
+        if (getattr(config, "quantization_config", None) or _BITSANDBYTES).get("quant_method") != "bitsandbytes":
+            return None
         files = _files(name) if fetch or is_folder(split_revision(name)[0]) else []
         if not files:
             return cls(config.dtype, {}) if not fetch and config.dtype in NARROW else None

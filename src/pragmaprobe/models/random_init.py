@@ -21,16 +21,16 @@ def random_init(model: Model, placement: Placement, seed: int) -> Model:
     """Initialise the same configuration afresh, with the same tokenizer and template. `model` needs no weights.
 
     If it is compact, the new matrices are rounded to the dtype of its own, so that they take no more memory.
+    They are drawn on the CPU, so that a seed gives the same network on any device.
     """
-    device = torch.device("cpu") if placement.offload else placement.device
     held = {linear.weight.dtype for linear in compact_maps(model.network) if is_compact(model.network)}
     narrow = next((each for each in NARROW if each in held), None)
     compact = narrow is not None and placement.compact and placement.dtype == torch.float32
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), device, ExitStack() as building:
+    with torch.random.fork_rng([]), ExitStack() as building:
         if narrow and compact:
             building.enter_context(building_in(narrow))
             building.enter_context(_DrawingInFloat32())
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         network = type(model.network)._from_config(copy.deepcopy(model.network.config), dtype=placement.dtype)
     if compact:
         make_compact(network)

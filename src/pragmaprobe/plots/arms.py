@@ -1,5 +1,6 @@
 """The panels of the studies that tune: each arm's score, and its states during training."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,10 @@ def depth(
     if first["rule"] not in ("per_token", "sum"):
         heading.append(f"by {first['rule']}")
     of_value, of_change = _METRICS.get(metric, (metric, f"Change in {metric}"))
-    return panel.finish(heading, "Arm", of_change if change else of_value, legend=legend)
+    are_ranges = all(re.fullmatch(r"\d+(-\d+)?|all", name) for name in arms)
+    return panel.finish(
+        heading, "Tuned layers" if are_ranges else "Model", of_change if change else of_value, legend=legend
+    )
 
 
 def trajectory(

@@ -39,7 +39,7 @@ def error_exhibit(tables: Tables, suffix: str) -> Exhibit:
         grid(axis, own.fillna(0), errors["share"].max())
         title(axis, series)
     caption = "Which kind of wrong option was chosen, in per cent of all the phenomenon's answers."
-    return Exhibit(caption, figure, f"errors{suffix}")
+    return Exhibit(caption, figure, f"errors{suffix}", tables=["errors", "human_errors"])
 
 
 def order_exhibit(tables: Tables) -> Exhibit:

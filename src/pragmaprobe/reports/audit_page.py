@@ -65,7 +65,12 @@ def audit_section(tables: Tables) -> Section:
         figure = _levels(levels.assign(series=levels["judge"].map(names)))
     exhibits = [
         Exhibit("The paraphrase of the gold against the distractor, with 95% intervals.", pd.DataFrame(verdicts)),
-        Exhibit("What each judge gives five known answers, with 95% intervals.", figure, "audit"),
+        Exhibit(
+            "What each judge gives five known answers, with 95% intervals.",
+            figure,
+            "audit",
+            tables=["audit_conditions"],
+        ),
         Exhibit(
             "What should not move a score. Padding and injection are changes in the figure's measure. A local judge's "
             "score is renormalised over the replies 1 to 10, however little probability they hold.",

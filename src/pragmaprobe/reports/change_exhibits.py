@@ -28,6 +28,7 @@ def change_exhibits(tables: Tables, palette: Palette, suffix: str = "") -> list[
             "95% interval. A few wide dimensions can rule the plain CKA. An undefined measure is left blank.",
             _similarity(tables, palette),
             f"similarity{suffix}",
+            tables=["similarity", "noise_floor"],
         )
     ]
     if len(rows_of(tables, "directions")):
@@ -35,22 +36,26 @@ def change_exhibits(tables: Tables, palette: Palette, suffix: str = "") -> list[
             "Above: the cosine of the mean shift with the base's direction between two levels. Below: the cosine of "
             "that direction in the tuned model with the base's, where 1 means that it has not turned. 95% intervals."
         )
-        exhibits.append(Exhibit(caption, _directions(tables["directions"], palette), f"directions{suffix}"))
+        exhibits.append(
+            Exhibit(caption, _directions(tables["directions"], palette), f"directions{suffix}", tables=["directions"])
+        )
     if len(changes := rows_of(tables, "distance_changes", space=HEADLINE_SPACE)):
         caption = (
             "Paired changes in centroid distance in the standardised space. The 95% bands cover all layers at once."
         )
-        exhibits.append(Exhibit(caption, _distances(changes, palette), f"distance-changes{suffix}"))
+        exhibits.append(
+            Exhibit(caption, _distances(changes, palette), f"distance-changes{suffix}", tables=["distance_changes"])
+        )
     if len(changes := rows_of(tables, "probe_changes")):
         caption = (
             f"The linear probe on unseen {changes['split'].iloc[0]}s. Left: the paired change in accuracy, with a "
             "95% band for all layers at once. Middle: the base's probe, applied to the tuned model as it is. Right: "
             "the same after taking out the shift that all sentences share."
         )
-        exhibits.append(Exhibit(caption, _probes(changes, palette), f"probe-changes{suffix}"))
+        exhibits.append(Exhibit(caption, _probes(changes, palette), f"probe-changes{suffix}", tables=["probe_changes"]))
     if len(pooled := rows_of(tables, "conditions")):
         caption = "Means over the checkpoints of a condition, with 95% intervals across those checkpoints."
-        exhibits.append(Exhibit(caption, _conditions(pooled, palette), f"conditions{suffix}"))
+        exhibits.append(Exhibit(caption, _conditions(pooled, palette), f"conditions{suffix}", tables=["conditions"]))
     return exhibits
 
 

@@ -14,8 +14,8 @@ from pragmaprobe.reports.style import house_style
 from pragmaprobe.reports.views import VERDICTS, first_seed, intervals, last_layer
 
 _LIMITS = (
-    "A distance shows that a factor is prominent in the states, not that the model uses it. No claimed crossover is "
-    "not proof of none: read the band.",
+    "A distance shows that a factor is prominent in the states, not that the model uses it. Finding no crossover "
+    "does not show that there is none: read the band.",
     "The claim rests on one view, fixed in advance: chat (raw where there is no template) in the standardised space. "
     "Each band covers all layers of one view of one model, and is not corrected for the number of views or models.",
     "As raw text, the last token is the punctuation mark, which gives the form away. So early layers put form ahead "
@@ -63,12 +63,14 @@ def _papers_test(tables: Tables, names: Mapping[str, str], levels: scatter.Level
             "Each model's last layer, in its first two principal components.",
             scatter.last_plane(tables, levels),
             "scatter",
+            tables=["points", "stimuli"],
         ),
         Exhibit(
             "The distance between each factor's centroids in that plane, with 95% intervals. A relative distance is "
             "divided by the mean distance between the cells.",
             figures.bars(tables["distances"]),
             "bars",
+            tables=["distances"],
         ),
         Exhibit(
             "The distances between the cells' centroids in that plane: absolute, then relative. Rank 1 is the nearest "
@@ -133,7 +135,14 @@ def _cell_distances(cells: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFra
 def _claim(tables: Tables, names: Mapping[str, str], factors: Sequence[str]) -> Section:
     caption = "Centroid distances in the standardised space, with 95% intervals for each layer."
     if len(factors) == 1:
-        return Section("Across layers", [Exhibit(caption, figures.headline(tables, factors), "crossover")])
+        return Section(
+            "Across layers",
+            [
+                Exhibit(
+                    caption, figures.headline(tables, factors), "crossover", tables=["distances", "baseline_distances"]
+                )
+            ],
+        )
     caption += (
         " Below: the difference of the cross-validated squared distances, as a share of the layer's variance, with a "
         "95% band that covers all layers at once. A crossover is claimed only where that band lies below zero at one "
@@ -152,13 +161,20 @@ def _claim(tables: Tables, names: Mapping[str, str], factors: Sequence[str]) -> 
         "A crossover survives a null if the factor exceeds it where it leads. With no crossover, there is nothing to "
         "survive."
     )
-    exhibits = [Exhibit(caption, figures.headline(tables, factors), "crossover")]
+    exhibits = [
+        Exhibit(
+            caption,
+            figures.headline(tables, factors),
+            "crossover",
+            tables=["distances", "leads", "baseline_distances", "baseline_leads"],
+        )
+    ]
     if "advantages" in tables:
         caption = (
             f"How much further {factors[1]} leads {factors[0]} in each model than in a rival: the sentences' word "
             "counts, an untrained model, or the base. The 95% band is paired, and covers all layers at once."
         )
-        exhibits.append(Exhibit(caption, figures.advantages(tables["advantages"]), "advantages"))
+        exhibits.append(Exhibit(caption, figures.advantages(tables["advantages"]), "advantages", tables=["advantages"]))
         explained += (
             f" It survives a rival if that band lies above zero at most of the layers where {factors[1]} leads, and "
             "below zero at none of them."
@@ -176,7 +192,7 @@ def _views(tables: Tables, names: Mapping[str, str], factors: Sequence[str]) -> 
             "Claimed": [_layers(*row) for row in rows[["layer", "low", "high"]].to_numpy()],
             "Lead lost by": [_layer(layer, "") for layer in rows["reverts"]],
             "Descriptive": [
-                _layers(*row[:3]) if pd.isna(row[3]) else "{} [{}, {}]".format(*map(_layer, row[:3]))
+                _layer(row[0]) if pd.isna(row[3]) else _described(*row[:3])
                 for row in rows[["descriptive", "descriptive_low", "descriptive_high", "share_without"]].to_numpy()
             ],
             "Resamples with none": intervals(rows, ["share_without"], ".0%"),
@@ -188,13 +204,21 @@ def _views(tables: Tables, names: Mapping[str, str], factors: Sequence[str]) -> 
         )
         exhibits += [
             Exhibit(caption, pd.DataFrame(table)),
-            Exhibit("The simultaneous 95% band in every view.", figures.bands(tables["leads"], factors), "bands"),
+            Exhibit(
+                "The simultaneous 95% band in every view.",
+                figures.bands(tables["leads"], factors),
+                "bands",
+                tables=["leads"],
+            ),
         ]
     for number, (model, rows) in enumerate(tables["distances"].groupby("model", sort=False), 1):
         caption = f"{names[model]}: centroid distances in every view, with 95% intervals."
-        exhibits.append(Exhibit(caption, figures.curves(rows), f"curves-{number}"))
+        exhibits.append(Exhibit(caption, figures.curves(rows), f"curves-{number}", tables=["distances"]))
     caption = "Where one dimension holds much of the variance, it rules the PCA plane and the full space."
-    return Section("Formats and spaces", [*exhibits, Exhibit(caption, figures.widest(tables["variance"]), "widest")])
+    return Section(
+        "Formats and spaces",
+        [*exhibits, Exhibit(caption, figures.widest(tables["variance"]), "widest", tables=["variance"])],
+    )
 
 
 def _baselines(tables: Tables, names: Mapping[str, str], factors: Sequence[str]) -> Section:
@@ -204,7 +228,7 @@ def _baselines(tables: Tables, names: Mapping[str, str], factors: Sequence[str])
             "With its labels permuted, a factor's distance stays under the dashed line at every layer 95% of the time. "
             "This tests these very sentences: a difference in wording counts as an effect."
         )
-        exhibits.append(Exhibit(caption, figures.nulls(tables["nulls"], factors), "nulls"))
+        exhibits.append(Exhibit(caption, figures.nulls(tables["nulls"], factors), "nulls", tables=["nulls"]))
     if "baseline_distances" in tables:
         rows = tables["baseline_distances"]
         rows = rows[rows["layer"] == rows.groupby(["model", "baseline"])["layer"].transform("max")]
@@ -235,6 +259,13 @@ def _keys(rows: pd.DataFrame, names: Mapping[str, str]) -> dict[str, list[str]]:
 
 def _layer(layer: Any, missing: str = "none") -> str:
     return missing if pd.isna(layer) else str(int(layer))
+
+
+def _described(layer: Any, low: Any, high: Any) -> str:
+    """A missing end lies past the last layer."""
+    if pd.isna(low):
+        return "none"
+    return f"{_layer(layer)} ({_layer(low)} or later, or never)" if pd.isna(high) else _layers(layer, low, high)
 
 
 def _layers(layer: Any, low: Any, high: Any) -> str:

@@ -85,7 +85,7 @@ def training(curves: pd.DataFrame) -> Figure:
 
 def _legend(figure: Figure, axis: Axes) -> None:
     lines = legend_entries([axis])
-    figure.legend(lines.values(), lines.keys(), title="Arm", loc="outside right upper")
+    figure.legend(lines.values(), lines.keys(), loc="outside right upper")
 
 
 def _short(dataset: str) -> str:

@@ -28,7 +28,7 @@ def judged_sections(tables: Tables, record: Mapping[str, Any], *, by_layer: bool
     )
     with house_style():
         figures = [
-            Exhibit(caption.format(label), _by_first_layer(tables[measure], measure), measure)
+            Exhibit(caption.format(label), _by_first_layer(tables[measure], measure), measure, tables=[measure])
             for measure, label in MEASURES.items()
             if measure in tables and by_layer
         ]

@@ -34,7 +34,15 @@ def evaluate_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> Pa
     with house_style():
         for dataset, suffix, own in by_dataset(tables, "accuracy"):
             caption = "Accuracy under each rule, with 95% intervals."
-            main = [Exhibit(caption, _accuracy(own, palette), f"accuracy{suffix}"), _scores(own["accuracy"])]
+            main = [
+                Exhibit(
+                    caption,
+                    _accuracy(own, palette),
+                    f"accuracy{suffix}",
+                    tables=["accuracy", "phenomena", "levels", "phenomenon_levels"],
+                ),
+                _scores(own["accuracy"]),
+            ]
             sections.append(Section(f"Accuracy on {dataset}", [*main, level_exhibit(own["levels"])]))
             errors = [error_exhibit(own, suffix)] if "errors" in own else []
             sections.append(Section(f"Wrong answers on {dataset}", errors))
@@ -96,7 +104,7 @@ def _people(tables: Tables, suffix: str, everyone: pd.DataFrame) -> Iterator[Exh
         f"A point for each item. The noise in people's answers allows a correlation of {rows['ceiling'].iloc[0]:.2f}. "
         "Phenomena differ in their number of options, which is part of these correlations."
     )
-    yield Exhibit(caption, scatters(panels), f"people{suffix}")
+    yield Exhibit(caption, scatters(panels), f"people{suffix}", tables=["human_items", "correlations"])
     yield correlation_exhibit(rows, {"Model": rows["series"], "Method": rows["method"]})
     if len(tests := rows_of(tables, "correlation_contrasts")):
         yield contrast_exhibit(tests, {"Method": tests["method"], "Model": tests["series"]}, everyone)

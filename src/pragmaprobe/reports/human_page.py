@@ -87,7 +87,7 @@ def _points(tables: Tables) -> Iterator[Exhibit]:
         axis.set_xlim(1, len(labels))
         title(axis, dataset)
     caption = "Mean points, with 95% intervals." if tables["points"]["points_low"].notna().any() else "Mean points."
-    yield Exhibit(caption, finish(figure, "Mean points"), "points")
+    yield Exhibit(caption, finish(figure, "Mean points"), "points", tables=["points"])
     rows = tables["differences"]
     table = {"Answers of": rows["system"].map(names), "Against": rows["versus"].map(names)}
     table["Difference (points)"] = _estimates(rows, "difference", "+.2f")
@@ -112,7 +112,12 @@ def _agreement(tables: Tables) -> Iterator[Exhibit]:
 
 def _correlations(tables: Tables) -> Iterator[Exhibit]:
     if "correlations" in tables:
-        yield Exhibit("Each point is a model.", _scatter(tables["scores"], system_names(tables["points"])), "scores")
+        yield Exhibit(
+            "Each point is a model.",
+            _scatter(tables["scores"], system_names(tables["points"])),
+            "scores",
+            tables=["scores"],
+        )
         rows = tables["correlations"]
         table = {"Score": rows["measure"], "Models": rows["models"]}
         table |= {name.capitalize(): intervals(rows, [name], "+.2f") for name in ("pearson", "spearman")}

@@ -88,7 +88,7 @@ def _methods(tables: Tables, suffix: str, record: Mapping[str, Any]) -> Iterator
         caption = (
             "Each layer, read through the model's own final norm and head, in all held-out pairs. It edits nothing."
         )
-        yield Section("Lens", [Exhibit(caption, figures.lens_figure(tables["lens"]), f"lens{suffix}")])
+        yield Section("Lens", [Exhibit(caption, figures.lens_figure(tables["lens"]), f"lens{suffix}", tables=["lens"])])
     grafts = tables["graft"].groupby("tuned", sort=False) if "graft" in tables else []
     for number, (tuned, rows) in enumerate(grafts, 1):
         exhibits = _grafts(
@@ -106,9 +106,15 @@ def _steering(tables: Tables, suffix: str) -> list[Exhibit]:
             "The change in the margin, over both contexts. All directions are pushed equally far.",
             effect,
             f"steering{suffix}",
+            tables=["steering"],
         ),
         _claims(tables, "steer", "The slope of each line, in nats for each spread."),
-        Exhibit("What the same pushes cost, for each token of a neutral reply.", cost, f"steering-cost{suffix}"),
+        Exhibit(
+            "What the same pushes cost, for each token of a neutral reply.",
+            cost,
+            f"steering-cost{suffix}",
+            tables=["steering"],
+        ),
     ]
     if "sample_answers" in tables:
         answers = tables["sample_answers"]
@@ -129,7 +135,10 @@ def _erasure(tables: Tables, suffix: str) -> list[Exhibit]:
         "erased states. Where either stays above 50%, the erasure was not complete."
     )
     change = f"The change in the separation, which is {rows['separation'].iloc[0]:+.2f} nats in these pairs."
-    return [Exhibit(caption, figures.erasure_figure(rows), f"erasure{suffix}"), _claims(tables, "erase", change)]
+    return [
+        Exhibit(caption, figures.erasure_figure(rows), f"erasure{suffix}", tables=["erasure"]),
+        _claims(tables, "erase", change),
+    ]
 
 
 def _patching(tables: Tables, suffix: str) -> list[Exhibit]:
@@ -139,10 +148,14 @@ def _patching(tables: Tables, suffix: str) -> list[Exhibit]:
             f"The {into} context gets the other's states, in {rows['pairs'].max()} of the pairs that are told apart. "
             "100% is the whole separation. Scrambled is the same change, with its dimensions shuffled."
         )
-        exhibits.append(Exhibit(caption, figures.patching_figure(rows), f"patching-{into}{suffix}"))
+        exhibits.append(
+            Exhibit(caption, figures.patching_figure(rows), f"patching-{into}{suffix}", tables=["patching"])
+        )
         if len(tokens := where(rows, span="token", direction="whole")):
             caption = "One token of the utterance at a time. Intervals, controls and costs are in tables/patching.csv."
-            exhibits.append(Exhibit(caption, figures.token_figure(tokens), f"patching-tokens-{into}{suffix}"))
+            exhibits.append(
+                Exhibit(caption, figures.token_figure(tokens), f"patching-tokens-{into}{suffix}", tables=["patching"])
+            )
         whole = rows[(rows["direction"] == "whole") & (rows["span"] != "token")]
         costs = whole.assign(cost=intervals(whole, ci_columns("kl"), ".3f")).pivot(
             index="layer", columns="span", values="cost"
@@ -169,7 +182,7 @@ def _heads(tables: Tables, suffix: str) -> list[Exhibit]:
         f"direction is {ablated['gap'].iloc[0]:.2f}. Blocks count from 1, and heads from 0."
     )
     return [
-        Exhibit(caption, figures.heads_figure(rows), f"heads{suffix}"),
+        Exhibit(caption, figures.heads_figure(rows), f"heads{suffix}", tables=["heads"]),
         Exhibit(ablation, pd.DataFrame(table)),
         _claims(tables, "heads", "The top heads together, against those that the controls chose."),
     ]
@@ -202,7 +215,10 @@ def _grafts(rows: pd.DataFrame, sweep: pd.DataFrame, suffix: str) -> list[Exhibi
         "The gold's lead is over the best other option, in nats per token, as in layer-depth. Into the tuned model, "
         "the share is that which is lost. Shares need not add up, as blocks work together."
     )
-    return [Exhibit(caption, figures.graft_figure(rows, sweep), f"graft{suffix}"), Exhibit(shares, pd.DataFrame(table))]
+    return [
+        Exhibit(caption, figures.graft_figure(rows, sweep), f"graft{suffix}", tables=["graft", "depth_sweep"]),
+        Exhibit(shares, pd.DataFrame(table)),
+    ]
 
 
 def _claims(tables: Tables, method: str, caption: str) -> Exhibit:

@@ -47,4 +47,4 @@ def _figures(tables: Tables) -> Iterator[Exhibit]:
                 axis.set_xlim(left=0)
                 axis.set_xlabel(label)
                 title(axis, names[judge], audit_marks(own).iloc[0])
-        yield Exhibit("Each model's score, with 95% intervals.", finish(figure, None), measure)
+        yield Exhibit("Each model's score, with 95% intervals.", finish(figure, None), measure, tables=[measure])

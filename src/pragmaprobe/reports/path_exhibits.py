@@ -41,12 +41,12 @@ def path_exhibits(dynamics: pd.DataFrame, palette: Palette, suffix: str) -> Iter
             "options alone. The crossover is the layer from which the second factor lies ahead of the first. It is "
             "filled, with its 95% interval, where it is significant. A hollow one often arises from noise."
         )
-        yield Exhibit(caption, figures.overall(dynamics, palette), f"dynamics-overall{suffix}")
+        yield Exhibit(caption, figures.overall(dynamics, palette), f"dynamics-overall{suffix}", tables=["dynamics"])
     caption = (
         "The middle and the last layer against the step, with a line for each run. Distances are in the standardised "
         "space, and CKA is with the base. dynamics.csv has every layer."
     )
-    yield Exhibit(caption, figures.by_layer(dynamics, palette), f"dynamics{suffix}")
+    yield Exhibit(caption, figures.by_layer(dynamics, palette), f"dynamics{suffix}", tables=["dynamics"])
 
 
 def contrast_exhibits(contrasts: pd.DataFrame, base: str, suffix: str) -> Iterator[Exhibit]:
@@ -65,10 +65,17 @@ def contrast_exhibits(contrasts: pd.DataFrame, base: str, suffix: str) -> Iterat
             "Layer by step: each model less its rival, as a mean over runs. A dot marks a significant difference. "
             f"{_BAND} Against the base, each panel has its own."
         ) + (f" These are the first {MOST_IN_A_MAP} comparisons." if pairs.max() >= MOST_IN_A_MAP else "")
-        yield Exhibit(caption, figures.step_map(layered, _main_measures(layered)), f"step-map{suffix}")
+        yield Exhibit(
+            caption, figures.step_map(layered, _main_measures(layered)), f"step-map{suffix}", tables=["model_contrasts"]
+        )
     if len(drawn := paths[(paths["rival"] != base) & (pairs < MOST_IN_A_MAP)]):
         caption = f"Differences between models against the step, at the last layer where a measure has layers. {_BAND}"
-        yield Exhibit(caption, figures.differences(drawn, _main_measures(drawn)), f"differences{suffix}")
+        yield Exhibit(
+            caption,
+            figures.differences(drawn, _main_measures(drawn)),
+            f"differences{suffix}",
+            tables=["model_contrasts"],
+        )
 
 
 def typical_detectable(rows: pd.DataFrame) -> float:

@@ -92,4 +92,9 @@ def layer_exhibit(tables: Tables, earlier: Tables, suffix: str) -> Exhibit:
         "probe gives its probability of the named level, also on unseen items. RSA asks whether rows with more "
         "distant states have more distant ratings, by Spearman's correlation over pairs from different items."
     )
-    return Exhibit(caption, finish(figure, ylabel="Correlation with people"), f"people{suffix}")
+    return Exhibit(
+        caption,
+        finish(figure, ylabel="Correlation with people"),
+        f"people{suffix}",
+        tables=["correlations", "baseline_correlations", "ratings"],
+    )

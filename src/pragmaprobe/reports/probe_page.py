@@ -55,7 +55,7 @@ def _sections(tables: Tables, main: str, heading: str, suffix: str) -> Iterator[
             "Accuracy in each region, with 95% intervals for each layer. What can be read before a region (dashed) "
             "comes from the earlier words alone. region_contrasts.csv tests the difference."
         )
-        yield Section(heading, [Exhibit(caption, figures.regions(tables), f"regions{suffix}")])
+        yield Section(heading, [Exhibit(caption, figures.regions(tables), f"regions{suffix}", tables=["probes"])])
     shown = [region for region in regions if region not in map(before, regions)]
     for number, region in enumerate(shown, 1):
         own, ending = regions[region], suffix + (f"-{number}" if number > 1 else "")
@@ -74,6 +74,7 @@ def _exhibits(tables: Tables, suffix: str) -> list[Exhibit]:
             f"The baselines use the {main} probe.",
             figures.accuracy(tables),
             f"accuracy{suffix}",
+            tables=["probes", "baseline_probes"],
         ),
         Exhibit("Accuracy (%) at the last layer.", _last_layer(tables, main)),
     ]
@@ -82,16 +83,32 @@ def _exhibits(tables: Tables, suffix: str) -> list[Exhibit]:
             "Cue dominance. The probe is trained on direct acts, where the two factors agree, and tested on indirect "
             "ones, where they part. Under 50%, it follows the other factor."
         )
-        exhibits.append(Exhibit(caption, figures.by_factor(tables, "cues", "cues"), f"cues{suffix}"))
+        exhibits.append(
+            Exhibit(
+                caption, figures.by_factor(tables, "cues", "cues"), f"cues{suffix}", tables=["cues", "baseline_cues"]
+            )
+        )
     caption = "How many times shorter than the uniform code the linear probe makes the labels' online code."
-    exhibits.append(Exhibit(caption, figures.by_factor(tables, "code_lengths", "compression"), f"code-length{suffix}"))
+    exhibits.append(
+        Exhibit(
+            caption,
+            figures.by_factor(tables, "code_lengths", "compression"),
+            f"code-length{suffix}",
+            tables=["code_lengths", "baseline_code_lengths"],
+        )
+    )
     if "selectivity" in tables:
         caption = (
             "Accuracy on unseen groups, less that on a random label for each frame. Near zero, knowing the frames "
             "would explain the probe's success."
         )
         exhibits.append(
-            Exhibit(caption, figures.by_factor(tables, "selectivity", "selectivity"), f"selectivity{suffix}")
+            Exhibit(
+                caption,
+                figures.by_factor(tables, "selectivity", "selectivity"),
+                f"selectivity{suffix}",
+                tables=["selectivity", "baseline_selectivity"],
+            )
         )
     return exhibits
 

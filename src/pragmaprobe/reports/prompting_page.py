@@ -35,10 +35,22 @@ def prompting_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> P
     with house_style():
         for dataset, suffix, own in by_dataset(tables, "accuracy"):
             caption = "Accuracy under each method, and paired differences, with 95% intervals clustered by item."
-            main = [Exhibit(caption, figures.accuracy(own, palette), f"accuracy{suffix}"), _scores(own["accuracy"])]
+            main = [
+                Exhibit(
+                    caption,
+                    figures.accuracy(own, palette),
+                    f"accuracy{suffix}",
+                    tables=["accuracy", "contrasts", "levels"],
+                ),
+                _scores(own["accuracy"]),
+            ]
             if "phenomena" in own:
                 caption = "Accuracy (%) for each phenomenon. phenomena.csv has the intervals."
-                main.append(Exhibit(caption, figures.phenomena(own), f"phenomena{suffix}"))
+                main.append(
+                    Exhibit(
+                        caption, figures.phenomena(own), f"phenomena{suffix}", tables=["phenomena", "phenomenon_levels"]
+                    )
+                )
             sections += [
                 Section(f"Accuracy on {dataset}", [*main, level_exhibit(own["levels"])]),
                 Section(f"Tests on {dataset}", list(_tests(own))),
@@ -98,7 +110,7 @@ def _lengths(tables: Tables, palette: Mapping[str, str], suffix: str) -> Iterato
     pooled = rows_of(tables, "pooled_length_correlations").assign(series="all models")
     if len(rows := pd.concat([rows_of(tables, "length_correlations"), pooled])):
         caption = "Each point is one method. Lengths are in each model's own tokens."
-        yield Exhibit(caption, figures.lengths(tables["accuracy"], palette), f"lengths{suffix}")
+        yield Exhibit(caption, figures.lengths(tables["accuracy"], palette), f"lengths{suffix}", tables=["accuracy"])
         table = {
             "model": rows["series"],
             "length": rows["length"].str.removesuffix("_tokens"),
@@ -131,7 +143,12 @@ def _states(tables: Tables, factors: list[str]) -> Iterator[Exhibit]:
             "change whose 95% band, which covers all layers but not all methods, excludes zero. Grey is undefined. "
             "A theory does something of its own only where its row differs from those of the controls."
         )
-        yield Exhibit(caption, figures.layer_maps(measures), "states" + (f"-{number}" if len(models) > 1 else ""))
+        yield Exhibit(
+            caption,
+            figures.layer_maps(measures),
+            "states" + (f"-{number}" if len(models) > 1 else ""),
+            tables=["similarity", "directions", "distance_changes"],
+        )
         shifts, cosines, changes = (
             where(table, layer=cosines["layer"].max())
             for table in (where(tables["similarity"], **own), cosines, changes)

@@ -72,7 +72,10 @@ def _recall(recall: pd.DataFrame, tuned: Mapping[str, str]) -> list[Exhibit]:
         "so read each score beside its length."
     )
     table = _grouped(pd.DataFrame(rows))
-    return [Exhibit("Recall, with 95% intervals.", _recall_figure(recall, tuned), "recall"), Exhibit(caption, table)]
+    return [
+        Exhibit("Recall, with 95% intervals.", _recall_figure(recall, tuned), "recall", tables=["recall"]),
+        Exhibit(caption, table),
+    ]
 
 
 def _recall_figure(recall: pd.DataFrame, tuned: Mapping[str, str]) -> Figure:
@@ -145,7 +148,9 @@ def _training(tables: Tables, training: pd.DataFrame, record: Mapping[str, Any])
         "dropped_too_long",
     ]
     exhibits = [
-        Exhibit("Each step's batch, before its update.", depth_figures.training(training), "training"),
+        Exhibit(
+            "Each step's batch, before its update.", depth_figures.training(training), "training", tables=["training"]
+        ),
         Exhibit("The tuned speakers. The image encoder and its projection are frozen.", headed(tables["arms"][facts])),
     ]
     if "search" in tables:

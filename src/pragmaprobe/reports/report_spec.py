@@ -20,7 +20,9 @@ from pragmaprobe.reports.page import Page, Section
 from pragmaprobe.reports.probe_page import probe_page
 from pragmaprobe.reports.prompting_page import prompting_page
 from pragmaprobe.reports.refgame_page import refgame_page
+from pragmaprobe.reports.settings_text import repeating_command, settings_text
 from pragmaprobe.reports.surprisal_page import surprisal_page
+from pragmaprobe.reports.terms import PAPERS
 from pragmaprobe.reports.trace_page import trace_page
 from pragmaprobe.reports.tune_page import tune_page
 from pragmaprobe.reports.tuning_page import tuning_page
@@ -46,6 +48,8 @@ _PAGES: dict[str, Callable[..., Page]] = {
 STUDIES = tuple(_PAGES)
 _MAIN = {"crossover": "distances", "compare": "similarity"}
 """The studies whose page is drawn once for each region, with the table that lists those."""
+_MAIN_FIGURES = {"crossover": ["crossover"], "surprisal": ["effects", "people"], "intervene": ["steering", "graft"]}
+"""Where that is not the page's first."""
 _CLOSING = 3
 """The sections that end those pages: the design, the limits and the sources."""
 FROM_STATES = "states_hash"
@@ -62,6 +66,8 @@ class ReportSpec:
     finding: str
     facts: Mapping[str, Any] = field(default_factory=dict)
     """Further arguments of the study's page. They are stored, so their names are part of the run format."""
+    headline: str = ""
+    """Empty in a run that was made before there were any. Its page then opens on the finding."""
 
     def page(self, tables: Tables, record: Mapping[str, Any] | None, exhibits: Exhibits | None = None) -> Page:
         """`exhibits` are those of a user's own study."""
@@ -71,6 +77,10 @@ class ReportSpec:
             known = None if not record or FROM_STATES in record else record
             draw = partial(_PAGES[self.study], finding=self.finding, record=known, **self.facts)
             page = _by_region(tables, _MAIN[self.study], draw) if self.study in _MAIN else draw(tables=tables)
+            page = page.led_by(_MAIN_FIGURES.get(self.study, ())) if self.headline else page
+        page = replace(page, tables=tables, headline=self.headline, paper=PAPERS.get(self.study, ""))
+        if record and "commands" in record:
+            page = replace(page, command=repeating_command(record), settings=settings_text(record))
         if record and record.get("texts_hidden"):
             return replace(page, sections=[*page.sections, Section("Hidden texts", points=[_HIDDEN])])
         return page

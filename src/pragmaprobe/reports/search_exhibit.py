@@ -17,7 +17,7 @@ def search_exhibit(rows: pd.DataFrame, palette: Mapping[str, str], score: str, i
         f"The search: each objective trains for {rows['steps'].max()} steps at each rate, and the best {score} on "
         f"dev {items} wins. Bars are 95% intervals. No test {items} have a part in it."
     ) + (f" Trials that diverged: {rows['diverged'].sum()}." if rows["diverged"].any() else "")
-    return Exhibit(caption, _figure(rows, palette, score), f"search{suffix}")
+    return Exhibit(caption, _figure(rows, palette, score), f"search{suffix}", tables=["search"])
 
 
 def _figure(rows: pd.DataFrame, palette: Mapping[str, str], score: str) -> Figure:

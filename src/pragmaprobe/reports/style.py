@@ -12,12 +12,13 @@ from matplotlib.figure import Figure
 from pragmaprobe.plots.drawing import PAGE_LINE_WIDTH, legend_entries
 from pragmaprobe.reports.lettering import OWN_FONT, fitted_fonts, installed_files
 
+FONT_SIZE = 9
 _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
     "font.family": [OWN_FONT],
-    "font.size": 9,
+    "font.size": FONT_SIZE,
     "legend.frameon": False,
     "lines.linewidth": PAGE_LINE_WIDTH,
     "figure.constrained_layout.use": False,

@@ -70,7 +70,7 @@ def _conditions(tables: Tables) -> Iterator[Exhibit]:
             "Each condition's mean, with its 95% interval over items. Items differ more than their conditions do, so "
             "bars that overlap do not show that there is no effect: see the paired tests."
         )
-        yield Exhibit(caption, figure, "regions")
+        yield Exhibit(caption, figure, "regions", tables=["means"])
     if "means" in tables:
         rows = tables["means"][tables["means"]["measure"].isin(MAIN)]
         table = {"Condition": rows["condition"], "Rows": rows["rows"]}
@@ -109,7 +109,7 @@ def _effects(effects: pd.DataFrame) -> Iterator[Exhibit]:
             "Main effects and interactions, with 95% intervals over items. A main effect is one level less another, "
             "as a mean over the other factors. An interaction is the difference between two such differences."
         )
-        yield Exhibit(caption, finish(figure, xlabel=None), "effects")
+        yield Exhibit(caption, finish(figure, xlabel=None), "effects", tables=["effects"])
     yield _effect_table(rows)
 
 
@@ -134,7 +134,12 @@ def _people(tables: Tables, everyone: pd.DataFrame) -> Iterator[Exhibit]:
             heading = row.series, row.region, f"r = {interval([row.pearson], '+.2f')}"
             panels.append((heading, own[[row.measure, own_name(row.rating)]].set_axis(axes, axis=1)))
         if panels:
-            yield Exhibit(f"A point for each row, up to a random {MOST_POINTS:,}.", scatters(panels), "people")
+            yield Exhibit(
+                f"A point for each row, up to a random {MOST_POINTS:,}.",
+                scatters(panels),
+                "people",
+                tables=["regions", "correlations"],
+            )
         yield correlation_exhibit(rows, _keys(rows))
     if len(rows := rows_of(tables, "correlation_contrasts")):
         yield contrast_exhibit(rows, {"Model": rows["series"]} | _keys(rows), everyone)
@@ -144,7 +149,12 @@ def _people(tables: Tables, everyone: pd.DataFrame) -> Iterator[Exhibit]:
 
 def _others(tables: Tables) -> Iterator[Exhibit]:
     if figure := _by_condition(tables, (CORRECTED, ENTROPY)):
-        yield Exhibit("Surprisal with the correction for the word's end, and entropy.", figure, "other-measures")
+        yield Exhibit(
+            "Surprisal with the correction for the word's end, and entropy.",
+            figure,
+            "other-measures",
+            tables=["effects"],
+        )
     if "effects" in tables and len(rows := tables["effects"][~tables["effects"]["measure"].isin(MAIN)]):
         yield _effect_table(rows)
 

@@ -58,6 +58,7 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
             "has its own point.",
             figures.accuracy(tables),
             f"accuracy{suffix}",
+            tables=["depth", "baselines"],
         ),
         Exhibit(
             "The margin is the gold option's lead over the best other option, in nats per token. Its log-probability "
@@ -68,6 +69,7 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
             "Paired changes from the base. DPO can widen the margin while it makes the gold answer less likely.",
             figures.changes(tables),
             f"changes{suffix}",
+            tables=["depth"],
         ),
     ]
     exhibits += context_exhibits(tables["contrasts"])
@@ -76,7 +78,7 @@ def answers(tables: Tables, suffix: str) -> list[Exhibit]:
             "Accuracy where the literal and where the implied reading is right, and on both questions of a pair. A "
             "model that learns only to avoid the other two kinds of option gains on all three."
         )
-        exhibits.append(Exhibit(caption, figures.readings(tables), f"readings{suffix}"))
+        exhibits.append(Exhibit(caption, figures.readings(tables), f"readings{suffix}", tables=["depth"]))
     if len(tests := rows_of(tables, "pair_tests")):
         exhibits.append(pair_exhibit(tests))
     return exhibits
@@ -96,6 +98,7 @@ def shift(tables: Tables, suffix: str) -> Exhibit:
         "Layers below a tuned range cannot move.",
         figures.shift(tables),
         f"shift{suffix}",
+        tables=["shift"],
     )
 
 
@@ -108,6 +111,7 @@ def training(tables: Tables, suffix: str) -> list[Exhibit]:
         "Each step's batch, before its update. Dotted lines mark the untuned model.",
         figures.training(tables["training"]),
         f"training{suffix}",
+        tables=["training"],
     )
     return [curves, _arms(tables["arms"])]
 

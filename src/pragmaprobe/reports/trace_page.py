@@ -70,8 +70,10 @@ def _map(tables: Tables) -> Iterator[Exhibit]:
         "stands for its last token, and 'last' is the token just before the answer. Shuffled labels show how much an "
         "arbitrary direction carries."
     )
-    yield Exhibit(caption, trace_figures.maps(tables), "map")
-    yield Exhibit("The same shares, with 95% intervals over items.", trace_figures.curves(tables), "layers")
+    yield Exhibit(caption, trace_figures.maps(tables), "map", tables=["trace"])
+    yield Exhibit(
+        "The same shares, with 95% intervals over items.", trace_figures.curves(tables), "layers", tables=["trace"]
+    )
 
 
 def _behaviour(tables: Tables, texts: Sequence[Sequence[str]] | None, names: Names) -> Iterator[Exhibit]:
@@ -148,7 +150,7 @@ def _tuning(tables: Tables, names: Names) -> Iterator[Exhibit]:
         "moves the base's. The rest needs the tuned model's state, and so was built by tuning. With 95% intervals, "
         "paired by item."
     )
-    yield Exhibit(caption, trace_figures.tuning(rows, names), "tuning")
+    yield Exhibit(caption, trace_figures.tuning(rows, names), "tuning", tables=["tuning"])
     table = _site(rows.rename(columns={"tuned": "model"}), names) | {"Contrast": rows["contrast"]}
     table["Nats"] = intervals(rows, _CHANGE, "+z.3f")
     caption = (

@@ -82,7 +82,7 @@ def _retention(tables: Tables, record: Mapping[str, Any], heading: str, suffix: 
         "Changes from the base, paired item by item, with 95% intervals. A loss inside an interval is not excluded."
     )
     exhibits = [
-        Exhibit(caption, figures.retention(rows, sweep.palette_of(tables)), f"retention{suffix}"),
+        Exhibit(caption, figures.retention(rows, sweep.palette_of(tables)), f"retention{suffix}", tables=["retention"]),
         Exhibit(
             "Prompts are lm-eval's, in raw text. A task on which the base is near chance or 0 cannot show a loss.",
             pd.DataFrame(table).sort_values("Task", kind="stable"),
@@ -106,7 +106,14 @@ def _curves(tables: Tables, suffix: str) -> list[Exhibit]:
         "Each factor's relative distance in the standardised space, and its linear probe on unseen stimuli. Bands are "
         "95% intervals across seeds, for these very sentences."
     )
-    return [Exhibit(caption, figures.by_layer(tables, sweep.palette_of(tables)), f"curves{suffix}")]
+    return [
+        Exhibit(
+            caption,
+            figures.by_layer(tables, sweep.palette_of(tables)),
+            f"curves{suffix}",
+            tables=["distance_changes", "probe_changes", "conditions"],
+        )
+    ]
 
 
 def _during(tables: Tables, suffix: str) -> list[Exhibit]:

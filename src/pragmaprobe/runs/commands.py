@@ -58,7 +58,8 @@ def show(result: "Result") -> None:
     if result.report is None:
         typer.echo("\n\n".join(table.to_string(index=False) for table in result.tables.values()))
     else:
-        typer.echo(f"{result.finding}\n\nReport: {result.report.resolve()}")
+        opening = "" if str(result.finding).startswith(str(result.headline)) else f"{result.headline}\n\n"
+        typer.echo(f"{opening}{result.finding}\n\nReport: {result.report.resolve()}")
 
 
 def _in_order(settings: type[RunOptions]) -> list[str]:

@@ -16,12 +16,12 @@ from pragmaprobe.errors import CannotWrite, PragmaprobeError
 from pragmaprobe.models.identity import IdentityCheck
 from pragmaprobe.models.trial import tolerance
 from pragmaprobe.reports.report_spec import FROM_STATES
+from pragmaprobe.reports.settings_text import FILE
 from pragmaprobe.runs.facts import Conflict, agreed
 from pragmaprobe.runs.folder import RunFolder, earlier_record, open_run
 from pragmaprobe.runs.result import Result
 from pragmaprobe.runs.run import Run
 from pragmaprobe.runs.settings_file import Filed, Stated, joined, reachable, read_settings
-from pragmaprobe.runs.settings_text import FILE
 from pragmaprobe.runs.study import Study
 from pragmaprobe.storage import digest, replacing
 from pragmaprobe.tuning.arm import same_training

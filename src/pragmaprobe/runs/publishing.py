@@ -1,7 +1,7 @@
 """Write a run's tables and page, and draw the page again from those tables."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
@@ -15,7 +15,10 @@ from pragmaprobe.caching import remembered
 from pragmaprobe.data.licences import WITH_TEXTS
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.findings.headlines.studies import first_sentence, headline_of
+from pragmaprobe.options import as_list
 from pragmaprobe.processes import on_first
+from pragmaprobe.reports.journal import Journal
 from pragmaprobe.reports.latex import latex_files
 from pragmaprobe.reports.own_page import CODE, Exhibits
 from pragmaprobe.reports.report_spec import FROM_STATES, STUDIES, ReportSpec
@@ -24,7 +27,7 @@ from pragmaprobe.reports.table_files import as_csv, column_types, read_csv
 from pragmaprobe.reports.texts import Hiding, lacks_texts
 from pragmaprobe.runs.folder import RunFolder, open_run
 from pragmaprobe.runs.result import Analysis, Result
-from pragmaprobe.runs.settings_text import write_settings
+from pragmaprobe.runs.settings_file import write_settings
 from pragmaprobe.storage import remove
 
 SPEC = "page.json"
@@ -41,10 +44,9 @@ def open_study(out: Path, hide_texts: bool | None) -> Iterator[RunFolder]:
 def publish(run: RunFolder, study: str, analysis: Analysis, exhibits: Exhibits | None = None) -> Result:
     """Write the tables and the page. A study hands over all its texts, and those that the run hides are taken out."""
     on_first(remove)(run.path / WITH_TEXTS)
-    shown, spec = _hide_texts(run, analysis.tables, ReportSpec(study, analysis.finding, analysis.facts))
-    result = Result(
-        shown, spec.finding, run.path / "report.html", partial(spec.page, dict(shown), run.record, exhibits)
-    )
+    shown, spec = _hide_texts(run, analysis.tables, _spec(study, analysis, run.record))
+    draw = partial(spec.page, dict(shown), run.record, exhibits)
+    result = Result(shown, spec.finding, run.path / "report.html", draw, spec.headline)
     run.keep_only(_write(run, result, spec))
     return result
 
@@ -52,8 +54,10 @@ def publish(run: RunFolder, study: str, analysis: Analysis, exhibits: Exhibits |
 def publish_states(study: str, analysis: Analysis, states_hash: Callable[[], str], out: Path | str | None) -> Result:
     """The result of an analysis of plain arrays, which has a run folder only if `out` names one."""
     if out is None:
-        spec = ReportSpec(study, analysis.finding, analysis.facts)
-        return Result(analysis.tables, spec.finding, None, partial(spec.page, dict(analysis.tables), None))
+        spec = _spec(study, analysis, {})
+        return Result(
+            analysis.tables, spec.finding, None, partial(spec.page, dict(analysis.tables), None), spec.headline
+        )
     with open_study(Path(out), None) as run:
         if "models" in run.record:
             raise PragmaprobeError(f"{out} holds a run that read its own models. Choose another `out`.")
@@ -61,11 +65,25 @@ def publish_states(study: str, analysis: Analysis, states_hash: Callable[[], str
         return publish(run, study, analysis)
 
 
-def report(run: Path | str, *, latex: bool = False, hide_texts: bool | None = None) -> Result:
+def report(
+    run: Path | str,
+    *,
+    latex: bool = False,
+    hide_texts: bool | None = None,
+    width: float | None = None,
+    font_size: float | None = None,
+    font: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    omit: str | Sequence[str] = (),
+) -> Result:
     """Draw a finished run's page and figures again from its tables. `latex` also writes the tables to `latex/`.
+
+    `width`, in cm, `font_size`, in points, and `font` lay the figures out for a journal. `labels` gives new words for
+    those in the figures, and `omit` leaves out the panels with these words in their titles.
 
     Texts that the run should hide, and that are still in its tables, are taken out.
     """
+    journal = Journal(width, font_size, font, dict(labels or {}), tuple(as_list(omit)))
     path = Path(run).expanduser()
     if not (path / "run.json").is_file():
         raise PragmaprobeError(f"{path} is not a run folder: it has no run.json.")
@@ -88,7 +106,7 @@ def report(run: Path | str, *, latex: bool = False, hide_texts: bool | None = No
             figures = [name for name in folder.record.get("outputs", ()) if name.startswith("figures/")]
             folder.keep_only([*_write_tables(folder, tables, spec).keys() - {SPEC}, *figures])
         _hide_texts_of_key(folder)
-        page = spec.page(tables, folder.record)
+        page = journal.lay_out(spec.page(tables, folder.record))
         for name, content in page.files().items():
             folder.write(name, content)
         if latex and (exported := latex_files(page, tables)):
@@ -96,7 +114,14 @@ def report(run: Path | str, *, latex: bool = False, hide_texts: bool | None = No
             # The next command that changes the tables removes what it finds among the outputs.
             others = [name for name in folder.record.get("outputs", ()) if not name.startswith("latex/")]
             folder.keep_only([*others, *exported])
-    return Result(tables, spec.finding, path / "report.html", lambda: page)
+    return Result(
+        tables, spec.finding, path / "report.html", lambda: page, spec.headline or first_sentence(spec.finding)
+    )
+
+
+def _spec(study: str, analysis: Analysis, record: Mapping[str, Any]) -> ReportSpec:
+    headline = analysis.headline or headline_of(study, analysis.tables, analysis.finding, record)
+    return ReportSpec(study, analysis.finding, analysis.facts, headline)
 
 
 def _read(run: RunFolder) -> tuple[Tables, ReportSpec]:
@@ -106,7 +131,7 @@ def _read(run: RunFolder) -> tuple[Tables, ReportSpec]:
     stored = run.read(SPEC, remedy)
     if CODE in run.record:
         raise PragmaprobeError(f"Only the file that defines {stored.get('study')} can draw this page; {remedy}.")
-    if set(stored) != {"study", "finding", "facts", "column_types"} or stored["study"] not in STUDIES:
+    if set(stored) - {"headline"} != {"study", "finding", "facts", "column_types"} or stored["study"] not in STUDIES:
         raise PragmaprobeError(f"{file} is damaged, or from a newer pragmaprobe; {remedy}, or upgrade.")
     types = stored.pop("column_types")
     if odd := [name for name in types if not name.isidentifier()]:

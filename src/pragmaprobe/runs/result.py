@@ -19,9 +19,11 @@ class Analysis:
 
     tables: Tables
     finding: str = ""
-    """The result in a few sentences, for the terminal and the top of the page."""
+    """The result in a few sentences,."""
     facts: Mapping[str, Any] = field(default_factory=dict)
     """Further arguments of a built-in study's page."""
+    headline: str = ""
+    """The result in one sentence, which opens the page. By default, the finding's first."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Result:
     finding: str | None = None
     report: Path | None = None
     _draw: Callable[[], Page] | None = field(default=None, repr=False, compare=False)
+    headline: str | None = None
+    """The finding in one short sentence."""
 
     @cached_property
     def page(self) -> Page | None:
@@ -46,4 +50,5 @@ class Result:
             return "".join(table.to_html(index=False) for table in self.tables.values())
         # A frame keeps the page's style out of the notebook's.
         source = html.escape(self.page.html)
-        return f'<iframe sandbox="allow-scripts" style="width:100%;height:45em;border:0" srcdoc="{source}"></iframe>'
+        frame = 'sandbox="allow-scripts allow-downloads" style="width:100%;height:45em;border:0"'
+        return f'<iframe {frame} srcdoc="{source}"></iframe>'

@@ -16,8 +16,8 @@ from pragmaprobe.models.loading import ModelSource, load_model
 from pragmaprobe.models.sources import is_adapter, split_base
 from pragmaprobe.options import Rule, RunOptions, as_list
 from pragmaprobe.processes import on_first
+from pragmaprobe.reports.settings_text import FILE, settings_text
 from pragmaprobe.runs.folder import RunFolder
-from pragmaprobe.runs.settings_text import write_settings
 from pragmaprobe.storage import digest
 
 COPIES = "parts/inputs/"
@@ -84,6 +84,10 @@ def note_command(folder: RunFolder, settings: RunOptions, sources: Mapping[str, 
     commands = joined(record.get("commands", []), _stated(settings), rules)
     folder.note(commands=commands, sources=places, given_in_memory=sorted(in_memory))
     write_settings(folder)
+
+
+def write_settings(folder: RunFolder) -> None:
+    folder.write(FILE, settings_text(folder.record).encode())
 
 
 def joined(commands: Sequence[Stated], new: Stated, rules: Mapping[str, Rule]) -> list[Stated]:

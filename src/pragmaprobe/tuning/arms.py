@@ -108,7 +108,8 @@ def fork(base: Model, scope: Scope, seed: int = 0, weights: Weights | None = Non
 def replaced_maps(base: Model, scope: Scope) -> list[CompactLinear]:
     """The base's matrices for which an arm has its own, and which can leave the device meanwhile."""
     layers = scope.blocks(base)
-    return [] if scope.lora else compact_maps(base.blocks[layers.first - 1 : layers.last])
+    maps = [] if scope.lora else compact_maps(base.blocks[layers.first - 1 : layers.last])
+    return [linear for linear in maps if not linear.is_borrowed]
 
 
 def trainable(arm: Model) -> dict[str, torch.nn.Parameter]:

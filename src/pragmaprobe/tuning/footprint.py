@@ -29,6 +29,8 @@ _LOGIT_COPIES = 3
 """The log-probabilities, their gradient, and that of the logits."""
 _CPU_SLACK = 1.25
 """The C library does not hand back all that a pass has freed."""
+_MARGIN = 0.25
+"""The share of a pass by which its estimate may be too low."""
 _MODEST_PASS = 1.25e9
 """The most that a pass takes of a memory that other programs share."""
 
@@ -48,8 +50,11 @@ class Footprint:
         """The fastest resources that fit, or else the leanest. What was asked for stays."""
         choices = list(self._choices(asked))
         most = _MODEST_PASS if self.budget.is_shared else math.inf
-        fitting = (each for each in choices if self.budget.fits(self.peak(each)) and self._pass(each)[0] <= most)
-        return next(fitting, None) or min(choices, key=self.peak)
+        for each in choices:
+            passing = self._pass(each)[0]
+            if passing <= most and self.budget.fits(self.peak(each) + _MARGIN * passing):
+                return each
+        return min(choices, key=self.peak)
 
     def peak(self, resources: Resources) -> float:
         (forward, backward), gradients = self._pass(resources), 4 * self.trainable / self._shards

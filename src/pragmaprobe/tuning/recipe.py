@@ -85,7 +85,10 @@ class Resources(Options):
         None, "Questions held at once. Default: as many of a batch as fit in --memory.", resume="ignore", ge=1
     )
     activation_checkpointing: bool = option(
-        False, "Save memory by running each block again. Default: if --memory needs it.", resume="ignore"
+        False,
+        "Save memory by running each block again. Default: if --memory needs it.",
+        resume="ignore",
+        opposite="--no-activation-checkpointing",
     )
     checkpoint_steps: int = option(100, "Steps between the checkpoints to resume from.", resume="ignore", ge=1)
     report_to: Repeatable[str] = option([], "A reporter of the trainer, like tensorboard.", resume="ignore")

@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
+from pragmaprobe.models.compact import is_compact
 from pragmaprobe.models.engine.widening import linear_in
 from pragmaprobe.models.model import Model
 
@@ -28,9 +29,11 @@ def float32_head(model: Model, *, only_leaders: bool = False) -> Iterator[None]:
         return
     with ExitStack() as inside:
 
-        def enter(*unused: Any) -> None:
+        def enter(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
             inside.enter_context(torch.autocast(model.device.type, enabled=False))
             inside.enter_context(_Widened(_leaders if only_leaders else _whole))
+            # A compact head computes in the dtype of its input.
+            return tuple(each.float() for each in inputs) if is_compact(model.network) else inputs
 
         # Rerouting the product, not the module, keeps an adapter on the head and the loading of offloaded weights.
         with head.register_forward_pre_hook(enter), head.register_forward_hook(lambda *unused: inside.close()):

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pragmaprobe.models.engine.onednn import product
+from pragmaprobe.models.engine.onednn import VERY_SHORT, product
 
 CPU_PIECE, GPU_PIECE = 2**21, 2**26
 """In weights. On a CPU, a piece stays in the processor's cache between its widening and its product."""
@@ -19,7 +19,8 @@ _FEWEST_ROWS = 256
 def linear_in(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """As `linear`, in the dtype and on the device of the inputs."""
     with torch.autocast(inputs.device.type, enabled=False):
-        outputs = _InPieces.apply(inputs.reshape(-1, inputs.shape[-1]), weight).unflatten(0, inputs.shape[:-1])
+        outputs = _InPieces.apply(inputs.reshape(-1, inputs.shape[-1]), weight)
+        outputs = outputs.view(*inputs.shape[:-1], len(weight))
         return outputs if bias is None else outputs + bias.to(outputs.dtype)
 
 
@@ -35,8 +36,11 @@ def _cpu_has(dtype: torch.dtype) -> bool:
 
 
 def _pieces(weight: torch.Tensor, like: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
-    size = CPU_PIECE if like.device.type == "cpu" else GPU_PIECE
-    step = max(size // weight.shape[1] // _FEWEST_ROWS, 1) * _FEWEST_ROWS
+    size, fewest = CPU_PIECE if like.device.type == "cpu" else GPU_PIECE, _FEWEST_ROWS
+    if like.device.type == "cpu" and len(like) <= VERY_SHORT:
+        # So few rows wait for memory and not for arithmetic, and smaller pieces halve their time.
+        size, fewest = size // 2, max(fewest // 8, 1)
+    step = max(size // weight.shape[1] // fewest, 1) * fewest
     for start in range(0, len(weight), step):
         rows = slice(start, start + step)
         yield rows, weight[rows].to(like.device).to(like.dtype)

@@ -20,7 +20,10 @@ _SHARED: ContextVar[Sequence[KeysValues]] = ContextVar("shared")
 
 def can_share_keys(model: Model, longest: int) -> bool:
     """A sliding window would show each row another part of the prefix."""
-    is_sdpa = model.network.config._attn_implementation == "sdpa"
+    config = model.network.config
+    # A block that was copied, as by peft's layer replication, has a configuration of its own, and would not switch.
+    switches = all(getattr(module, "config", config) is config for module in model.blocks.modules())
+    is_sdpa = switches and config._attn_implementation == "sdpa"
     sees_all = longest <= (model.anatomy.window or longest)
     return model.anatomy.family in TESTED_FAMILIES and is_sdpa and sees_all and not has_foreign_hooks(model)
 
@@ -54,9 +57,12 @@ def _attend(
         found = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, attention_mask, scale=scaling)
         return found.reshape(rows, 1, query.shape[1], -1), None
     common_keys, common_values = (each[0] for each in layers[module.layer_idx])
-    common = torch.einsum("rghw,gcw->rghc", queries, common_keys)
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    scores = torch.cat([common.float() * scale, (queries @ keys.mT).float() * scale + attention_mask], -1)
+    # As in sdpa, the scores are in float32. Keys with a large common part would drown them in a narrow dtype.
+    with torch.autocast(query.device.type, enabled=False):
+        scaled = queries.float() * scale
+        common = torch.einsum("rghw,gcw->rghc", scaled, common_keys.float())
+        scores = torch.cat([common, scaled @ keys.float().mT + attention_mask], -1)
     on_common, on_own = scores.softmax(-1).to(values.dtype).split([common.shape[-1], keys.shape[2]], -1)
     found = torch.einsum("rghc,gcw->rghw", on_common, common_values) + on_own @ values
     return found.reshape(rows, 1, query.shape[1], -1), None

@@ -1,4 +1,4 @@
-"""Write the settings file that makes a run again, from run.json alone."""
+"""The settings file that makes a run again, from run.json alone."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -6,16 +6,18 @@ from typing import Any
 
 from pragmaprobe.reports.own_page import CODE
 from pragmaprobe.reports.texts import Hiding
-from pragmaprobe.runs.folder import RunFolder
 
 FILE = "settings.toml"
 
 
-def write_settings(folder: RunFolder) -> None:
-    """The choice of texts is the run's last one, whichever command made it."""
-    record = folder.record
+def repeating_command(record: Mapping[str, Any]) -> str:
     program = "python YOUR_STUDY.py" if CODE in record else f"pragmaprobe {record['study']}"
-    text = [f"# To make this run again: {program} --config {FILE} --out NEW_FOLDER"]
+    return f"{program} --config {FILE} --out NEW_FOLDER"
+
+
+def settings_text(record: Mapping[str, Any]) -> str:
+    """The choice of texts is the run's last one, whichever command made it."""
+    text = [f"# To make this run again: {repeating_command(record)}"]
     if record.get("began_earlier"):
         text.append("# The run began under a version that kept no commands. Those are not here.")
     if names := record["given_in_memory"]:
@@ -27,7 +29,7 @@ def write_settings(folder: RunFolder) -> None:
         text += _lines(command) if len(commands) == 1 else ["", "[[command]]", *_lines(command)]
     if record["sources"]:
         text += ["", "[sources]", *_lines(record["sources"], _quoted)]
-    folder.write(FILE, ("\n".join(text) + "\n").encode())
+    return "\n".join(text) + "\n"
 
 
 def _lines(values: Mapping[str, Any], key: Callable[[str], str] = str) -> list[str]:

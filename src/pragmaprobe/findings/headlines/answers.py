@@ -1,0 +1,98 @@
+"""The headlines of the studies of answers."""
+
+from pragmaprobe.data.tidy import EFFECT, Tables, rows_of, where
+from pragmaprobe.evaluation.theories import CONTROLS, THEORIES
+from pragmaprobe.findings.headlines.phrases import brief, counted, effects, model_of, null_clause
+from pragmaprobe.findings.prompting import MANY_UNPARSED
+from pragmaprobe.reports.judged_exhibits import MEASURES
+from pragmaprobe.reports.views import lowest_seed
+
+_AUDITS = {
+    "failed": "failed its audit, so its scores mean nothing",
+    "inconclusive": "had an inconclusive audit, so its scores cannot be relied on yet",
+    "passed": "passed its audit",
+}
+
+
+def evaluate_headline(tables: Tables) -> str:
+    rows = lowest_seed(tables)["accuracy"]
+    several = rows["dataset"].nunique() > 1
+    rows = where(rows, dataset=rows["dataset"].iloc[0])
+    levels = where(tables["levels"], dataset=rows["dataset"].iloc[0]).iloc[0]
+    low, high = (f"{each:.0%}" for each in rows["accuracy"].agg(["min", "max"]))
+    subject = f"{model_of(rows.iloc[0], rows)} scores" if rows["model"].nunique() == 1 else "the models score"
+    score = low if low == high else f"{low} to {high}" + (" by scoring rule" if rows["method"].nunique() > 1 else "")
+    place = brief(levels["dataset"], "the questions") + (", the first set" if several else "")
+    return (
+        f"On {place}, {subject} {score}; chance is {levels['chance']:.0%}, and always choosing the longest option "
+        f"gives {levels['longest_option']:.0%}."
+    )
+
+
+def prompting_headline(every_seed: Tables) -> str:
+    """A theory helps if it beats every baseline that was run, and helps as a theory if it beats the controls too."""
+    tables = lowest_seed(every_seed)
+    tests = rows_of(tables, "contrasts")
+    if tests.empty or (tests := tests[tests["method"].isin(THEORIES)]).empty:
+        return "No summarised theory was set against a baseline, so the run does not show whether a theory helps."
+    most = tables["accuracy"]["unparsed"].max()
+    caveat = f"; up to {most:.0%} of replies name no option" if most >= MANY_UNPARSED else ""
+    tests = tests.assign(wins=(tests["verdict"] == EFFECT) & (tests["difference"] > 0))
+    key, baselines = ["model", "prompt_format", "dataset", "method"], where(tests, family="baselines")
+    cases = baselines.groupby(key, sort=False).agg(wins=("wins", "all"), difference=("difference", "min"))
+    if not cases["wins"].any():
+        doubt = caveat or ("" if (baselines["verdict"] == EFFECT).any() else f"; {null_clause(baselines)}")
+        return f"No theory in the prompt significantly beats the baseline prompts{doubt}."
+    top = cases[cases["wins"]].reset_index().sort_values("difference", kind="stable").iloc[-1]
+    controls = where(tests[tests["versus"].isin(CONTROLS)], **top[key])
+    check = "and beats the controls" if controls["wins"].all() else "but does not beat every control"
+    return (
+        f"The theory {top['method']} adds {100 * top['difference']:.1f} points to the best baseline in "
+        f"{model_of(top, tests)}, {check if len(controls) else 'with no control run'}{caveat}."
+    )
+
+
+def audit_headline(tables: Tables) -> str:
+    audit = tables["audit"].drop_duplicates("judge")
+    if len(audit) == 1:
+        return f"The judge {brief(audit['judge'].iloc[0], 'in this run')} {_AUDITS[audit['outcome'].iloc[0]]}."
+    counts = audit["outcome"].value_counts()
+    return (
+        f"Of {len(audit)} judges, {counts.get('passed', 0)} passed the audit, {counts.get('failed', 0)} failed, and "
+        f"{counts.get('inconclusive', 0)} had no verdict; only a judge that passed gives scores to rely on."
+    )
+
+
+def judged_headline(tables: Tables) -> str:
+    passed = tables["audit"].loc[tables["audit"]["passes"], "judge"]
+    measure = next((each for each in MEASURES if each in tables and tables[each]["judge"].isin(passed).any()), None)
+    if measure is None:
+        return audit_headline(tables)
+    rows = lowest_seed({measure: tables[measure]})[measure].dropna(subset=measure)
+    if (rows := rows[rows["judge"].isin(passed)]).empty:
+        return "The judge passed its audit, but scored no question for all the models."
+    rows = where(rows, **rows.iloc[0][["judge", "dataset"]])
+    top = rows.loc[rows[measure].idxmax()]
+    tests = rows_of(tables, "judged_contrasts", judge=top["judge"], dataset=top["dataset"], measure=measure)
+    name, best = "LNRS" if measure == "lnrs" else "entailment", ", the highest" if len(rows) > 1 else ""
+    differences = (
+        f"; {len(effects(tests))} of {len(tests)} differences between models are significant" if len(tests) else ""
+    )
+    return (
+        f"By a judge that passed its audit, {model_of(top, rows)} has an {name} score of {top[measure]:.2f} on "
+        f"{brief(top['dataset'], 'the questions')}{best}{differences}."
+    )
+
+
+def human_headline(tables: Tables) -> str:
+    if "points" not in tables:
+        return f"The sheets for {len(tables['raters'])} raters are ready, and no ranks have come back yet."
+    tests, raters = tables["differences"], tables["raters"]
+    done = f"With {raters['ranked'].sum()} of {raters['questions'].sum()} rankings returned"
+    if (found := effects(tests)).empty:
+        return f"{done}, people rank no answers significantly above the others; {null_clause(tests, in_points=False)}."
+    top = found.iloc[0]
+    names = top[["system", "versus"] if top["difference"] > 0 else ["versus", "system"]]
+    ahead, behind = (brief(each, "one model", [*tests["system"], *tests["versus"]]) for each in names)
+    count = counted(len(found), len(tests), "differences significant; this is the largest")
+    return f"{done}, people rank {ahead} above {behind}{count}."

@@ -1,0 +1,173 @@
+"""The headlines of the studies that read or edit hidden states, and of `surprisal`."""
+
+import pandas as pd
+
+from pragmaprobe.analysis.effects import FEWEST_SHUFFLES
+from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS
+from pragmaprobe.data.tidy import (
+    HEADLINE_SPACE,
+    LAST,
+    MEAN,
+    NO_EFFECT,
+    PSEUDO,
+    REGRESSION,
+    SHUFFLED,
+    SURPRISAL,
+    TEST,
+    WHOLE,
+    Tables,
+    before,
+    headlines,
+    rows_of,
+    where,
+)
+from pragmaprobe.findings.headlines.phrases import brief, counted, effects, model_of, null_clause
+from pragmaprobe.reports.views import first_seed
+from pragmaprobe.sentences import listed
+
+_STRICTNESS = (TEST, "frame", "task", "group")
+_EDITS = {"steer": "steering", "erase": "erasure", "patch": "patching", "heads": "ablating heads"}
+
+
+def crossover_headline(tables: Tables) -> str:
+    factors = [brief(each, "one factor") for each in tables["distances"]["factor"].unique()]
+    if len(factors) < 2:
+        return "With one factor there can be no crossover; the figure shows how far apart its levels lie at each layer."
+    rows = where(headlines(first_seed(tables)["crossovers"]), space=HEADLINE_SPACE)
+    if (claimed := rows[rows["claimed"]]).empty:
+        subject = f"{model_of(rows.iloc[0], rows)} shows no" if rows["model"].nunique() == 1 else "No model shows a"
+        doubt = "a clear one is ruled out" if (rows["verdict"] == NO_EFFECT).all() else "that does not rule one out"
+        return f"{subject} crossover, in which {factors[1]} overtakes {factors[0]} from one layer on; {doubt}."
+    # The last model is the one under study, and has the most controls to pass.
+    top = claimed.iloc[-1]
+    failed, untested = _failed_controls(tables["controls"], top)
+    checks = "it survives every control"
+    if failed:
+        checks = f"it fails against {failed[0]}" + (f" and {len(failed) - 1} more" if len(failed) > 1 else "")
+    elif untested:
+        checks = "some controls give no verdict"
+    place = _place(top)
+    count = counted(len(claimed), len(rows), "cases cross" if "region" in top else "models cross")
+    crossing = f"{factors[1]} overtakes {factors[0]} at layer {top['layer']}"
+    return f"In {model_of(top, rows)}{place}, {crossing}{count}; {checks}."
+
+
+def _failed_controls(controls: pd.DataFrame, row: pd.Series) -> tuple[list[str], list[str]]:
+    """Those that fail in any seed, the rivals first, and those that give no verdict."""
+    own = where(controls, **row[[each for each in ("model", "region") if each in row]])
+    own = own[own["kind"] != "view"].sort_values("kind", kind="stable")
+    failed, untested = own[~own["survives"].fillna(True)], own[own["survives"].isna()]
+    return failed["control"].unique().tolist(), untested["control"].unique().tolist()
+
+
+def probe_headline(every_seed: Tables) -> str:
+    """Of the last model and the first region, on the strictest split. It counts layers, and picks none."""
+    tables = first_seed(every_seed)
+    if "probes" not in tables:
+        rows = where(headlines(tables["correlations"]), measure=REGRESSION, statistic="pearson")
+        rows = _one_curve(rows, ["rating"])
+        return (
+            f"In {model_of(rows.iloc[0], tables['correlations'])}{_place(rows.iloc[0])}, the hidden states predict "
+            f"{brief(rows['rating'].iloc[0], 'the rating')} on unseen items at {(rows['band_low'] > 0).sum()} of "
+            f"{len(rows)} layers; the comparisons with baselines follow."
+        )
+    rows = headlines(tables["probes"])
+    split = next((each for each in _STRICTNESS if each in set(rows["split"])), rows["split"].iloc[0])
+    factor = "intent" if "intent" in set(rows["factor"]) else rows["factor"].iloc[0]
+    rows = _one_curve(where(rows, split=split, factor=factor), ["probe"])
+    top = rows.iloc[0]
+    subject = f"In {model_of(top, tables['probes'])}{_place(top)}, a probe"
+    if not (above := rows["above_chance"].sum()):
+        return f"{subject} does not read {brief(factor, 'the factor')} above chance at any layer; {null_clause(rows)}."
+    key = top[[each for each in ("model", "prompt_format", "region", "probe", "split", "factor") if each in top]]
+    clauses = []
+    for baseline, label in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
+        if len(lead := rows_of(tables, "advantages", baseline=baseline, **key)):
+            clauses.append(f"{label} at {(lead['band_low'] > 0).sum() or 'none'}")
+    rivals = f"; it beats {listed(clauses)}" if clauses else ""
+    return f"{subject} reads {brief(factor, 'the factor')} above chance at {above} of {len(rows)} layers{rivals}."
+
+
+def _place(row: pd.Series) -> str:
+    return "" if row.get("region", LAST) == LAST else f" at {brief(row['region'], 'one region')!r}"
+
+
+def _one_curve(rows: pd.DataFrame, firsts: list[str]) -> pd.DataFrame:
+    rows = where(rows, model=rows["model"].iloc[-1])
+    if "region" in rows:
+        rows = rows[~rows["region"].isin(list(map(before, rows["region"].unique())))]
+    return where(rows, **rows.iloc[0][[each for each in ("region", *firsts) if each in rows]])
+
+
+def surprisal_headline(tables: Tables) -> str:
+    def main(name: str) -> pd.DataFrame:
+        rows = rows_of(tables, name)
+        return rows[rows["measure"].isin([SURPRISAL, PSEUDO])] if len(rows) else rows
+
+    if len(tests := main("effects")):
+        if (found := effects(tests)).empty:
+            return f"No factor significantly changes surprisal; {null_clause(tests, in_points=False, unit=' bits')}."
+        top = found.iloc[0]
+        return (
+            f"In {model_of(top, tests)}, {brief(top['effect'], 'one factor')} changes surprisal at "
+            f"{brief(top['region'], 'one region')!r} by {abs(top['difference']):.2f} bits"
+            f"{counted(len(found), len(tests), 'effects significant; this is the largest')}."
+        )
+    if len(tests := main("correlations")):
+        if (found := effects(tests, "pearson")).empty:
+            return (
+                f"Surprisal has no significant correlation with people; {null_clause(tests, in_points=False)}."
+            )
+        top = found.iloc[0]
+        return (
+            f"In {model_of(top, tests)}, surprisal correlates with {brief(top['rating'], 'the ratings')} at r = "
+            f"{top['pearson']:+.2f}{counted(len(found), len(tests), 'correlations significant; this is the strongest')}."
+        )
+    return "Each word's surprisal is measured; with no factor or rating to test, the run makes no claim."
+
+
+def trace_headline(tables: Tables) -> str:
+    """Of the last model that has the behaviour, at its focus where a single direction carries most."""
+    behaviour = where(tables["behaviour"], question="ask")
+    if (able := behaviour[behaviour["has_effect"]]).empty:
+        name = model_of(behaviour.iloc[0], behaviour)
+        subject = f"{name} does not lean" if len(behaviour) == 1 else "No model leans"
+        return f"{subject} significantly towards the right answer, so there is no effect to trace."
+    row = able.iloc[-1]
+    subject = f"{model_of(row, behaviour)} leans towards the right answer (and picks it in {row['accuracy']:.0%})"
+    controls = rows_of(tables, "controls", model=row["model"], method=MEAN, control=SHUFFLED)
+    if len(controls):
+        top = controls.loc[controls["recovered"].idxmax()]
+        compared = "against" if top["reliable"] and top["difference"] > 0 else "not significantly above the"
+        return (
+            f"{subject}; one direction at {brief(top['region'], 'one region')!r}, layer {top['layer']}, carries "
+            f"{top['recovered']:z.0%} of that lean, {compared} {top['control_recovered']:z.0%} for shuffled labels."
+        )
+    whole = rows_of(tables, "trace", model=row["model"], method=WHOLE)
+    if whole.empty or (found := effects(whole, "recovered", 1)).empty:
+        return f"{subject}, but no patch of a whole state is shown to carry that."
+    top = found.iloc[0]
+    return (
+        f"{subject}; the whole state at {brief(top['region'], 'one region')!r}, layer {top['layer']}, carries "
+        f"{top['recovered']:z.0%} of that lean, with no control run."
+    )
+
+
+def intervene_headline(tables: Tables) -> str:
+    separation = tables["separation"]
+    if (able := separation[separation["reliable"]]).empty:
+        subject = model_of(separation.iloc[0], separation) if separation["model"].nunique() == 1 else "Each model"
+        return f"{subject} fails to tell the two contexts apart, so no edit can show that it uses intent."
+    row = able.iloc[-1]
+    subject = f"{model_of(row, separation)} tells the two contexts apart"
+    if (claims := rows_of(tables, "claims", **row[["model", "prompt_format", "dataset", "seed"]])).empty:
+        return f"{subject}; no direction was edited, so the run does not show whether it uses one."
+    if claims["shuffles"].min() < FEWEST_SHUFFLES:
+        return f"{subject}; the edits have too few shuffled controls for a verdict on whether it uses intent."
+    if (found := claims[claims["reliable"]]).empty:
+        return f"{subject}, but no edit along the intent direction does significantly more than with shuffled labels."
+    methods = listed([_EDITS[each] for each in found["method"].unique()])
+    return (
+        f"{subject}; the intent direction differs from shuffled labels under {methods} ({len(found)} of {len(claims)} "
+        f"tests), and outdoes form in {found['beats_form'].sum()}."
+    )

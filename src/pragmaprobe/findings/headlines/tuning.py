@@ -1,0 +1,134 @@
+"""The headlines of the studies that tune, and of `compare`."""
+
+import pandas as pd
+
+from pragmaprobe.data.tidy import EFFECT, FROM_CONTEXT, WITHOUT_CONTEXT, Tables, rows_of, where
+from pragmaprobe.findings.headlines.phrases import brief, counted, effects, null_clause
+from pragmaprobe.findings.training import first_and_last, rising_loss
+
+_SAME_ARM = ("model", "prompt_format", "train", "objective", "lora", "layers", "step", "dataset")
+
+
+def depth_headline(tables: Tables) -> str:
+    tests = where(tables["contrasts"], versus="base")
+
+    def name(row: pd.Series) -> str:
+        return row["objective"].upper() + ("" if row["layers"] == "all" else f" on layers {row['layers']}")
+
+    accuracy = where(tests, metric="accuracy")
+    if len(gains := effects(accuracy, sign=1)):
+        return _gain(tests, gains, name(gains.iloc[0]))
+    if len(losses := effects(accuracy)):
+        top = losses.iloc[0]
+        return (
+            f"Tuning did not significantly raise accuracy, and {name(top)} lowered it on "
+            f"{brief(top['dataset'], 'one test set')} by {-100 * top['difference']:.1f} points."
+        )
+    doubt = _doubt(tables) or null_clause(accuracy)
+    return _unsteady(accuracy) or f"Tuning made no significant difference to accuracy; {doubt}."
+
+
+def tuning_headline(tables: Tables) -> str:
+    tests = where(tables["contrasts"], metric="accuracy")
+    if (rivals := where(tests, objective="dpo", versus="sft")).empty:
+        return depth_headline(tables)
+    gains = effects(where(tests, versus="base"), sign=1)
+    helped = [each.upper() for each in ("dpo", "sft") if each in set(gains["objective"])]
+    base = f"{' and '.join(helped) or 'neither'} beat the untuned model on {'some' if helped else 'any'} test set"
+    if (found := effects(rivals)).empty:
+        return f"DPO and SFT did not differ significantly ({null_clause(rivals)}); {base}."
+    top = found.iloc[0]
+    ahead, behind = ("DPO", "SFT") if top["difference"] > 0 else ("SFT", "DPO")
+    mixed = ", though not everywhere" if (found["difference"] * top["difference"] < 0).any() else ""
+    count = counted(len(found), len(rivals), "tests significant")
+    return (
+        f"{ahead} was {abs(100 * top['difference']):.1f} points more accurate than {behind} on "
+        f"{brief(top['dataset'], 'one test set')}{count}{mixed}; {base}."
+    )
+
+
+def tune_headline(tables: Tables) -> str:
+    first, last = first_and_last(curve := tables["training"])
+    outcome = "tuning may have done harm" if rising_loss(curve) else "the tuned model is saved, and is not tested here"
+    return f"Up to step {len(curve)}, the training loss went from {first:.3f} to {last:.3f}; {outcome}."
+
+
+def compare_headline(tables: Tables) -> str:
+    """Without questions, it rests on the probes, which say more than any distance."""
+    if len(tests := rows_of(tables, "contrasts")):
+        accuracy = where(tests, metric="accuracy")
+        if (found := effects(accuracy)).empty:
+            none = f"No model differs significantly from the base in accuracy; {null_clause(accuracy)}."
+            return _unsteady(accuracy) or none
+        name = brief(found["model"].iloc[0], "One model", tests["model"])
+        if found["difference"].iloc[0] > 0:
+            return _gain(tests, effects(accuracy, sign=1), name)
+        top = found.iloc[0]
+        return (
+            f"The largest change is a loss: {name} is {-100 * top['difference']:.1f} points less accurate than the "
+            f"base on {brief(top['dataset'], 'one test set')}."
+        )
+    if tables["similarity"]["shift"].max() == 0:
+        return "The models have the same hidden states as the base, at every layer."
+    if (probes := rows_of(tables, "probe_changes")).empty:
+        return "The hidden states differ from the base's; no probe could test whether a factor became easier to read."
+    factor = "intent" if "intent" in set(probes["factor"]) else probes["factor"].iloc[-1]
+    probes, name = where(probes, factor=factor), brief(factor, "the factor")
+    if (found := effects(probes, "change")).empty:
+        return f"At no layer does a probe read {name} significantly otherwise than in the base; {null_clause(probes)}."
+    up, down = (found.loc[sign * found["change"] > 0, "layer"].nunique() for sign in (1, -1))
+    return (
+        f"In at least one model, a probe reads {name} significantly better than in the base at {up} of "
+        f"{probes['layer'].nunique()} layers, and worse at {down}."
+    )
+
+
+def game_headline(tables: Tables, chooser: str) -> str:
+    """`chooser` is the listener that chose the training pairs."""
+    wins = where(tables["wins"], distractors="random", seed=tables["wins"]["seed"].min())
+    wins = wins[~wins[["speaker", "versus"]].eq("rerank").any(axis=1)]
+    wins = wins.assign(difference=wins["win_rate"] - 0.5)
+    own, others = where(wins, listener=chooser), wins[wins["listener"] != chooser]
+    if (found := effects(own)).empty:
+        return f"No speaker significantly beat another for the first listener; {null_clause(own)}."
+    top = found.iloc[0]
+    winner, loser = top[["speaker", "versus"] if top["difference"] > 0 else ["versus", "speaker"]]
+    same = effects(where(others, speaker=top["speaker"], versus=top["versus"]), sign=1 if top["difference"] > 0 else -1)
+    check = "another listener agrees" if len(same) else "no other listener confirms it"
+    return (
+        f"{brief(winner, 'One speaker')} beat {brief(loser, 'another')} with a win rate of "
+        f"{0.5 + abs(top['difference']):.0%}, for the listener that chose the training pairs; {check}."
+    )
+
+
+def _gain(tests: pd.DataFrame, gains: pd.DataFrame, name: str) -> str:
+    top = gains.iloc[0]
+    same = tests.merge(gains.iloc[:1][[each for each in _SAME_ARM if each in gains]])
+    most = " most" if len(where(tests, metric="accuracy")) > 1 else ""
+    said = f"{name} helped{most}: {100 * top['difference']:+.1f} points on {brief(top['dataset'], 'one test set')}"
+    blind, rest = where(same, metric=WITHOUT_CONTEXT), where(same, metric=FROM_CONTEXT)
+    if blind.empty or blind["seeds"].iloc[0] < top["seeds"]:
+        return f"{said}, which was not tested without the context."
+    is_shown = rest["verdict"].iloc[0] == EFFECT and rest["difference"].iloc[0] > 0
+    return (
+        f"{said}, against {100 * blind['difference'].iloc[0]:+z.1f} with the options alone; a gain from reading the "
+        f"situation is {'significant' if is_shown else 'not shown'}."
+    )
+
+
+def _unsteady(accuracy: pd.DataFrame) -> str:
+    """For tests of which none shows an effect."""
+    if (rows := accuracy[accuracy["reliable"]]).empty:
+        return ""
+    largest = 100 * max(rows["difference"], key=abs)
+    return (
+        f"Accuracy changed by up to {largest:+.1f} points in these runs, but the seeds are too few or too unlike to "
+        "say that of the method."
+    )
+
+
+def _doubt(tables: Tables) -> str:
+    """What makes a null result say little about tuning."""
+    if (tables["arms"]["steps"] <= tables["arms"]["warmup_steps"]).any():
+        return "that says little, as training ended inside its warm-up"
+    return "that says little, as a training loss rose" if rising_loss(tables["training"]) else ""

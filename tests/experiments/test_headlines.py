@@ -1,0 +1,94 @@
+"""A headline must say what the tables show, on tables with a planted answer."""
+
+import pandas as pd
+import pytest
+
+from pragmaprobe.findings.headlines.studies import headline_of
+
+TEST = {"model": "org/m", "prompt_format": "chat", "dataset": "set", "seed": 0, "seeds": 1, "bound": 0.05}
+
+
+def contrasts(columns, *rows, **shared):
+    table = pd.DataFrame(rows, columns=[*columns.split(), "difference", "verdict"]).assign(**TEST, **shared)
+    return table.assign(reliable=table["verdict"] == "effect", detectable=0.12)
+
+
+def headline(study, **tables):
+    return headline_of(study, tables, "", {})
+
+
+def sweep(*rows, losses=(0.7, 0.5)):
+    return {
+        "contrasts": contrasts("layers metric", *rows, objective="dpo", versus="base"),
+        "arms": pd.DataFrame({"steps": [2], "warmup_steps": 0}),
+        "training": pd.DataFrame({"layers": "2-3", "loss": losses}),
+    }
+
+
+def test_the_main_job_names_the_range_that_helped_most_with_that_ranges_control():
+    rows = [
+        ("1-3", "accuracy", 0.3, "inconclusive"),
+        ("2-3", "accuracy", 0.1, "effect"),
+        ("3-3", "accuracy", 0.2, "effect"),
+    ]
+    rows += [("2-3", "accuracy_without_context", 0, "no effect"), ("2-3", "accuracy_from_context", 0.1, "effect")]
+    rows += [
+        ("3-3", "accuracy_without_context", 0.15, "effect"),
+        ("3-3", "accuracy_from_context", 0.05, "inconclusive"),
+    ]
+    assert headline("layer-depth", **sweep(*rows)) == (
+        "DPO on layers 3-3 helped most: +20.0 points on set, against +15.0 with the options alone; a gain from reading "
+        "the situation is not shown."
+    )
+
+
+@pytest.mark.parametrize(
+    ("verdict", "losses", "ending"),
+    [
+        ("effect", (0.7, 0.5), "lowered it on set by 2.0 points."),
+        ("no effect", (0.7, 0.5), "any effect is under 5 points."),
+        ("inconclusive", (0.7, 0.5), "effects under 12 points could go unseen."),
+        ("no effect", (0.5, 0.7), "as a training loss rose."),
+    ],
+)
+def test_without_a_gain_it_says_what_the_run_does_show(verdict, losses, ending):
+    assert headline("layer-depth", **sweep(("2-3", "accuracy", -0.02, verdict), losses=losses)).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("against_cot", "against_control", "words"),
+    [
+        ("inconclusive", "effect", "No theory in the prompt significantly beats"),
+        ("effect", "inconclusive", "adds 10.0 points to the best baseline in m, but does not beat every control"),
+        ("effect", "effect", "and beats the controls"),
+    ],
+)
+def test_a_theory_must_beat_both_baselines_and_then_its_controls(against_cot, against_control, words):
+    rows = [("baselines", "simple", 0.2, "effect"), ("baselines", "cot", 0.1, against_cot)]
+    tests = contrasts("family versus", *rows, ("controls", "xbar_long", 0.1, against_control), method="grice")
+    assert words in headline("prompting", contrasts=tests, accuracy=pd.DataFrame([TEST | {"unparsed": 0.0}]))
+
+
+def test_a_crossover_is_reported_for_the_model_under_study_and_a_control_fails_if_any_seed_says_so():
+    models = pd.DataFrame({"model": ["base", "tuned"], "prompt_format": "chat", "seed": 0, "layer": [7, 9]})
+    controls = [
+        ("base", "the bag of words", True),
+        ("tuned", "the base model", True),
+        ("tuned", "the base model", False),
+    ]
+    found = headline(
+        "crossover",
+        distances=models.assign(factor=["form", "intent"]),
+        crossovers=models.assign(space="standardised", claimed=True),
+        controls=pd.DataFrame(controls, columns=["model", "control", "survives"]).assign(
+            kind="baseline", seed=[0, 0, 1]
+        ),
+    )
+    assert found == "In tuned, intent overtakes form at layer 9 (2 of 2 models cross); it fails against the base model."
+
+
+def test_a_judges_scores_make_no_headline_unless_it_passed():
+    audit = pd.DataFrame([{"judge": "org/j", "passes": False, "outcome": "failed"}])
+    scores = pd.DataFrame([TEST | {"judge": "org/j", "lnrs": 0.9}])
+    assert headline("lnrs", audit=audit, lnrs=scores) == "The judge j failed its audit, so its scores mean nothing."
+    assert "m has an LNRS score of 0.90 on set." in headline("lnrs", audit=audit.assign(passes=True), lnrs=scores)
