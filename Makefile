@@ -4,16 +4,22 @@ READY := .venv/.ready
 TORCH := $(shell grep '^torch==' constraints.txt)
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: run test test-gpu test-vision test-newest bench install
+.PHONY: run test lint pytest test-gpu test-vision test-newest bench install
 
 run: $(READY)
 	$(BIN)/python -m pragmaprobe.experiments.layer_depth $(ARGS)
 
+# Side by side, as mypy uses one core.
 test: $(READY)
+	$(MAKE) --no-print-directory -j2 lint pytest
+
+lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 # On an idle card, as the peaks include whatever else it holds.

@@ -49,7 +49,7 @@ def assert_presentable(result):
     page = result.page.html
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert result.finding in words(page) and result.headline in words(page)
-    assert len(result.headline.split()) <= MOST_WORDS
+    assert len(result.page.headline.split()) <= MOST_WORDS
     figures = [each for section in result.page.sections for each in section.exhibits if each.name in result.figures]
     assert all(map(result.page.tables_of, figures))
     assert not re.findall(r"\b(?:nan|NaN|inf|None)\b|<NA>", words(page))

@@ -50,7 +50,7 @@ def sweep(model: pp.Model, count: int = QUESTIONS) -> Iterator[Race]:
     plain = sum(len(item.ids) for item in items) / nodes
     peers = [
         Peer("stock TRL", 14, lambda: [_stock_arm(model, each, steps) for each in ranges], plain * 4 / 3),
-        Peer("a plain padded PyTorch loop", 4.5, partial(_plain_sweep, model, ranges, steps), plain),
+        Peer("a plain padded PyTorch loop", 3.7, partial(_plain_sweep, model, ranges, steps), plain),
     ]
     yield Race(f"Three-arm DPO sweep, {count} Social IQa questions", ours, peers, largest_gap, (1e-3, 0.05), flops)
 

@@ -104,7 +104,7 @@ def test_the_paper_is_quoted_only_for_its_own_design(crossing):
     ).page.html
     assert "finds it below zero" not in swapped and "From request / declarative to request / interrogative" in swapped
     binary = pp.crossover_from_states(BASE[:, 1], grid(20, a=[0, 1], b=[0, 1])).page
-    [ranks] = [each for each in binary.sections[0].exhibits if each.caption.startswith("From 0 / 1 to 1 / 1")]
+    [ranks] = [each for each in binary.sections[1].exhibits if each.caption.startswith("From 0 / 1 to 1 / 1")]
     assert len(ranks.content) == 1 and "paper" not in ranks.caption
 
 

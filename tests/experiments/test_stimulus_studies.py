@@ -75,10 +75,11 @@ def test_the_last_layer_can_be_read_after_the_final_norm(options, tmp_path):
     tiny.assert_close(found, intent_distance(plain_states(tuned, "raw")[:, -1]))
 
 
-def test_the_page_opens_with_the_papers_test_and_names_what_was_skipped(unbroken):
+def test_the_page_opens_with_the_crossover_and_names_what_was_skipped(unbroken):
     pages.assert_presentable(unbroken)
     page = unbroken.page.html
-    assert unbroken.page.sections[0].title == "The paper's test: the last layer"
+    assert next(iter(unbroken.figures)) == "crossover"
+    assert unbroken.page.sections[1].title == "The paper's test: the last layer"
     for said in (
         "uses the template of",
         "Skipped: resampling tasks",

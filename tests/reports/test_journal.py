@@ -121,7 +121,7 @@ def test_the_page_alone_gives_the_figure_its_numbers_and_the_command(finished, b
         assert download.value.suggested_filename == name
         return download.value.path().read_bytes()
 
-    assert tab.locator("figcaption b").all_inner_texts() == ["Figure 1.", "Figure 2."]
+    assert tab.locator("figcaption strong").all_inner_texts() == ["Figure 1.", "Figure 2."]
     assert saved("shift.pdf") == (finished / "depth/figures/shift.pdf").read_bytes()
     pd.testing.assert_frame_equal(
         pd.read_csv(io.BytesIO(saved("shift.csv"))), pd.read_csv(finished / "depth/tables/shift.csv")

@@ -106,7 +106,8 @@ class Journal:
         ticks = [measure(each) for panel in kept for each in _worded_ticks(panel.axis.yaxis)]
         beside = min(max([*ticks, 0]), 0.4 * width) + _LABELS * em
         # Panels that measure different things each have a label of several lines.
-        beside += 2.5 * em * (len({each.ylabel for each in kept}) == len(kept) > 2)
+        if len({each.ylabel for each in kept}) == len(kept) > 2:
+            beside += 4 * em
         bars = 5 * em * bool(parents)
         fitting = int((width - bars) / (_NARROWEST_PLOT * em + beside) + 0.25)
         # A colour bar that serves a row or a column must stay beside it.

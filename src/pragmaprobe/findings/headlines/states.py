@@ -115,9 +115,7 @@ def surprisal_headline(tables: Tables) -> str:
         )
     if len(tests := main("correlations")):
         if (found := effects(tests, "pearson")).empty:
-            return (
-                f"Surprisal has no significant correlation with people; {null_clause(tests, in_points=False)}."
-            )
+            return f"No correlation with people is significant; {null_clause(tests, in_points=False)}."
         top = found.iloc[0]
         return (
             f"In {model_of(top, tests)}, surprisal correlates with {brief(top['rating'], 'the ratings')} at r = "

@@ -21,7 +21,6 @@ VERY_SHORT = 8
 """Up to this many, MKL is faster still there, if the weights come first in the product."""
 
 
-@functools.cache
 def _is_amd_with_both() -> bool:
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     # The op is private, so a torch may lack it.

@@ -4,6 +4,7 @@ No whole copy of the matrix is made, and none is kept for the backward pass.
 """
 
 import functools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from pragmaprobe.models.engine.onednn import VERY_SHORT, product
 CPU_PIECE, GPU_PIECE = 2**21, 2**26
 """In weights. On a CPU, a piece stays in the processor's cache between its widening and its product."""
 _FEWEST_ROWS = 256
+_ROOMS = threading.local()
 
 
 def linear_in(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -36,6 +38,7 @@ def _cpu_has(dtype: torch.dtype) -> bool:
 
 
 def _pieces(weight: torch.Tensor, like: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
+    """Each piece lasts only until the next."""
     size, fewest = CPU_PIECE if like.device.type == "cpu" else GPU_PIECE, _FEWEST_ROWS
     if like.device.type == "cpu" and len(like) <= VERY_SHORT:
         # So few rows wait for memory and not for arithmetic, and smaller pieces halve their time.
@@ -43,7 +46,17 @@ def _pieces(weight: torch.Tensor, like: torch.Tensor) -> Iterator[tuple[slice, t
     step = max(size // weight.shape[1] // fewest, 1) * fewest
     for start in range(0, len(weight), step):
         rows = slice(start, start + step)
-        yield rows, weight[rows].to(like.device).to(like.dtype)
+        piece = weight[rows].to(like.device)
+        widens_on_cpu = piece.is_cpu and like.dtype == torch.float32 and piece.dtype != torch.float32
+        yield rows, _room(piece).copy_(piece) if widens_on_cpu else piece.to(like.dtype)
+
+
+def _room(piece: torch.Tensor) -> torch.Tensor:
+    """One buffer serves all of a thread's pieces. Fresh memory would cost more than the widening itself."""
+    if getattr(_ROOMS, "size", 0) < piece.numel():
+        with torch.inference_mode(False):
+            _ROOMS.size, _ROOMS.values = piece.numel(), torch.empty(piece.numel(), dtype=torch.float32, device="cpu")
+    return _ROOMS.values[: piece.numel()].view(piece.shape)
 
 
 class _InPieces(torch.autograd.Function):
