@@ -1,6 +1,8 @@
 """Choose where a model runs, and in which dtype."""
 
+import ctypes
 import os
+import platform
 
 import psutil
 import torch
@@ -65,3 +67,9 @@ def pick_dtype(name: str | torch.dtype, device: torch.device) -> torch.dtype:
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def trim_heap() -> None:
+    """Hand freed memory back to the system. glibc cannot reuse a tensor's hole for another of the same size."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

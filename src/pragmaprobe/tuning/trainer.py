@@ -1,7 +1,7 @@
 """TRL's trainer, with a step that runs each prompt once and its options as branches."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from trl import DPOConfig, DPOTrainer
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.models.devices import trim_heap
 from pragmaprobe.models.engine.engine import logprobs_with_gradient
 from pragmaprobe.models.engine.forward import Start
 from pragmaprobe.models.engine.frozen import Frozen
@@ -87,8 +88,7 @@ class PackedTrainer(DPOTrainer):
         self._require_the_launch_that_was_asked_for()
         # The trainer's own checkpointing works only in training mode, and sends the backward pass to the embedding.
         for block in arm.blocks if resources.activation_checkpointing else ():
-            # The second run of a block must use the kernels of the first.
-            block.forward = partial(checkpoint, arm.precision()(block.forward), use_reentrant=False)
+            block.forward = partial(checkpoint, partial(_run_block, arm, block.forward), use_reentrant=False)
 
     def training_step(self, model: torch.nn.Module, *args: Any, **kwargs: Any) -> torch.Tensor:
         loss = super().training_step(model, *args, **kwargs)
@@ -200,6 +200,15 @@ class PackedTrainer(DPOTrainer):
 
     def _send_telemetry(self) -> None:
         """Send none, even if huggingface_hub was imported before this package could switch it off."""
+
+
+def _run_block(arm: Model, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Under checkpointing. Its second run must use the kernels of its first."""
+    if arm.device.type == "cpu":
+        # Or else the holes that each block leaves would take as much as checkpointing saves.
+        trim_heap()
+    with arm.precision():
+        return forward(*args, **kwargs)
 
 
 def _placeholder() -> LlamaForCausalLM:
