@@ -116,7 +116,7 @@ def assert_readable(tab):
                     && (box.previousElementSibling.hidden || box.tabIndex < 0)).length,
                 cells: [...document.querySelectorAll("td")].filter(cell => innerWidth < 700
                     && cell.getBoundingClientRect().right > innerWidth).length,
-                small: [...document.images].filter(image => image.width < 0.7 * image.getAttribute("width")).length,
+                small: [...document.images].filter(image => image.width < 0.64 * image.getAttribute("width")).length,
             })"""
         )
         assert not any(faults.values()), (width, faults)

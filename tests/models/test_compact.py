@@ -193,7 +193,8 @@ def test_heads_are_attributed_as_in_float32(family, tmp_path):
     tiny.assert_close(*found, 5e-5)
 
 
-def test_an_untrained_model_is_as_compact_and_has_the_seeds_weights_rounded(tmp_path):
+def test_an_untrained_model_is_as_compact_and_has_the_seeds_weights_rounded(tmp_path, monkeypatch):
+    monkeypatch.setattr("pragmaprobe.models.random_init.DRAWN_AT_ONCE", 80)
     meta_model = pp.load_model(published(tmp_path), device="meta", compact=True)
     place = torch.device(tiny.DEVICE), torch.float32
     compact, plain = (random_init(meta_model, Placement(*place, compact=each), 3) for each in (True, False))

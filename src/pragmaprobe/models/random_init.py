@@ -15,6 +15,9 @@ from pragmaprobe.models.model import Model
 from pragmaprobe.models.placement import Placement
 
 _DRAWS = (torch.ops.aten.normal_.default, torch.ops.aten.uniform_.default)
+_BLOCK = 16
+"""torch draws normal values in blocks of this many, so pieces of whole blocks give the values of one draw."""
+DRAWN_AT_ONCE = 2**16 * _BLOCK
 
 
 def random_init(model: Model, placement: Placement, seed: int) -> Model:
@@ -46,6 +49,9 @@ class _DrawingInFloat32(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func in _DRAWS and args[0].dtype in NARROW:
-            return args[0].copy_(func(torch.empty_like(args[0], dtype=torch.float32), *args[1:], **kwargs or {}))
-        return func(*args, **kwargs or {})
+        if func not in _DRAWS or args[0].dtype not in NARROW:
+            return func(*args, **kwargs or {})
+        values = args[0].view(-1)
+        for piece in values.tensor_split(list(range(DRAWN_AT_ONCE, len(values) - _BLOCK + 1, DRAWN_AT_ONCE))):
+            piece.copy_(func(torch.empty_like(piece, dtype=torch.float32), *args[1:], **kwargs or {}))
+        return args[0]
