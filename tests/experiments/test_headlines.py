@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from pragmaprobe.data.tidy import PSEUDO
 from pragmaprobe.findings.headlines.studies import headline_of
 
 TEST = {"model": "org/m", "prompt_format": "chat", "dataset": "set", "seed": 0, "seeds": 1, "bound": 0.05}
@@ -79,7 +80,7 @@ def test_a_crossover_is_reported_for_the_model_under_study_and_a_control_fails_i
     found = headline(
         "crossover",
         distances=models.assign(factor=["form", "intent"]),
-        crossovers=models.assign(space="standardised", claimed=True),
+        crossovers=models.assign(space="standardised", claimed=True, reverts=None),
         controls=pd.DataFrame(controls, columns=["model", "control", "survives"]).assign(
             kind="baseline", seed=[0, 0, 1]
         ),
@@ -92,3 +93,22 @@ def test_a_judges_scores_make_no_headline_unless_it_passed():
     scores = pd.DataFrame([TEST | {"judge": "org/j", "lnrs": 0.9}])
     assert headline("lnrs", audit=audit, lnrs=scores) == "The judge j failed its audit, so its scores mean nothing."
     assert "m has an LNRS score of 0.90 on set." in headline("lnrs", audit=audit.assign(passes=True), lnrs=scores)
+
+
+def test_a_gain_does_not_hide_a_loss():
+    found = headline("layer-depth", **sweep(("2-3", "accuracy", 0.03, "effect"), ("1-3", "accuracy", -0.2, "effect")))
+    assert "+3.0 points" in found and found.endswith("and some accuracy fell.")
+
+
+def test_a_masked_models_measure_is_not_called_surprisal_whose_sign_is_the_reverse():
+    row = TEST | {"measure": PSEUDO, "rating": "people", "pearson": 0.36, "verdict": "effect"}
+    assert headline("surprisal", correlations=pd.DataFrame([row])) == (
+        "In m, pseudo-log-likelihood correlates with people at r = +0.36."
+    )
+
+
+@pytest.mark.parametrize(("effect", "words"), [(-1, "beats shuffled labels under erasure"), (1, "but no edit")])
+def test_an_erasure_counts_only_if_it_narrows_the_separation(effect, words):
+    shown = pd.DataFrame([TEST | {"reliable": True}])
+    claims = shown.assign(method="erase", effect=effect, shuffles=20, verdict="effect", beats_form=True)
+    assert words in headline("intervene", separation=shown, claims=claims)

@@ -51,7 +51,8 @@ def test_the_device_refuses_what_a_gpu_would():
             fault()
 
 
-@pytest.mark.parametrize("study", ON_THE_CPU)
+# The sweep runs on two cards, below.
+@pytest.mark.parametrize("study", [study for study in ON_THE_CPU if study != "layer-depth"])
 def test_a_study_gives_the_tables_of_the_cpu(study, tmp_path):
     options, expected = ON_THE_CPU[study]
     found = study_function(study)(**options | {"device": "auto"}, out=tmp_path)

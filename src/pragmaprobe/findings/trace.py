@@ -25,7 +25,7 @@ from pragmaprobe.data.tidy import (
 )
 from pragmaprobe.reports.views import interval
 
-_WHAT = {WHOLE: "the whole state", MEAN: "a single direction", "probe": "a probe's direction", DAS: "DAS's subspace"}
+PATCHED = {WHOLE: "the whole state", MEAN: "a single direction", "probe": "a probe's direction", DAS: "DAS's subspace"}
 _ACCOUNTS = {
     BUILT: "mostly through what tuning built up to that layer",
     READ: "mostly as its later layers read better what the base already had",
@@ -64,19 +64,19 @@ def _sites(tables: Tables, model: str) -> Iterator[str]:
         key = {"model": model, "region": site.region, "layer": site.layer}
         own, controls = where(patches, **key).set_index("method"), rows_of(tables, "controls", **key)
         methods = [method for method in (WHOLE, MEAN) if method in own.index] or own.index[:1]
-        clauses = [f"{_WHAT[method]} carries {_share(own.loc[method])}" for method in methods]
+        clauses = [f"{PATCHED[method]} carries {_share(own.loc[method])}" for method in methods]
         yield f"At {site.region!r} in layer {site.layer}, {', and '.join(clauses)}{_against_shuffled(controls)}."
         if site.Index == focus.index[0] and len(controls):
             yield from _other_question(controls)
             yield from _das(own, controls)
     for region, own in found[~found["region"].isin(focus.get("region", ()))].groupby("region", sort=False):
         best = own.loc[where(own, method=_first_method(own))["recovered"].idxmax()]
-        what, layer = _WHAT[best["method"]], best["layer"]
+        what, layer = PATCHED[best["method"]], best["layer"]
         yield f"At {region!r}, the largest significant share of {what} is {_share(best)}, in layer {layer}."
 
 
 def _first_method(rows: pd.DataFrame) -> str:
-    return min(rows["method"], key=list(_WHAT).index)
+    return min(rows["method"], key=list(PATCHED).index)
 
 
 def _share(row: pd.Series) -> str:

@@ -21,8 +21,11 @@ def evaluate_headline(tables: Tables) -> str:
     levels = where(tables["levels"], dataset=rows["dataset"].iloc[0]).iloc[0]
     low, high = (f"{each:.0%}" for each in rows["accuracy"].agg(["min", "max"]))
     subject = f"{model_of(rows.iloc[0], rows)} scores" if rows["model"].nunique() == 1 else "the models score"
-    score = low if low == high else f"{low} to {high}" + (" by scoring rule" if rows["method"].nunique() > 1 else "")
+    by_rule = " by scoring rule" if len(rows) == rows["method"].nunique() else ""
+    score = low if low == high else f"{low} to {high}{by_rule}"
     place = brief(levels["dataset"], "the questions") + (", the first set" if several else "")
+    if (most := rows["unparsed"].max()) >= MANY_UNPARSED:
+        return f"On {place}, {subject} {score}, but up to {most:.0%} of replies name no option, and count as wrong."
     return (
         f"On {place}, {subject} {score}; chance is {levels['chance']:.0%}, and always choosing the longest option "
         f"gives {levels['longest_option']:.0%}."
@@ -33,7 +36,7 @@ def prompting_headline(every_seed: Tables) -> str:
     """A theory helps if it beats every baseline that was run, and helps as a theory if it beats the controls too."""
     tables = lowest_seed(every_seed)
     tests = rows_of(tables, "contrasts")
-    if tests.empty or (tests := tests[tests["method"].isin(THEORIES)]).empty:
+    if tests.empty or where(tests := tests[tests["method"].isin(THEORIES)], family="baselines").empty:
         return "No summarised theory was set against a baseline, so the run does not show whether a theory helps."
     most = tables["accuracy"]["unparsed"].max()
     caveat = f"; up to {most:.0%} of replies name no option" if most >= MANY_UNPARSED else ""
@@ -95,4 +98,5 @@ def human_headline(tables: Tables) -> str:
     names = top[["system", "versus"] if top["difference"] > 0 else ["versus", "system"]]
     ahead, behind = (brief(each, "one model", [*tests["system"], *tests["versus"]]) for each in names)
     count = counted(len(found), len(tests), "differences significant; this is the largest")
-    return f"{done}, people rank {ahead} above {behind}{count}."
+    place = f" on {brief(top['dataset'], 'one set')}" if tests["dataset"].nunique() > 1 else ""
+    return f"{done}, people rank {ahead} above {behind}{place}{count}."

@@ -14,7 +14,7 @@ from pragmaprobe.data.tidy import (
     SHUFFLED,
     SURPRISAL,
     TEST,
-    WHOLE,
+    WORD_MEASURES,
     Tables,
     before,
     headlines,
@@ -22,10 +22,11 @@ from pragmaprobe.data.tidy import (
     where,
 )
 from pragmaprobe.findings.headlines.phrases import brief, counted, effects, model_of, null_clause
+from pragmaprobe.findings.trace import PATCHED
 from pragmaprobe.reports.views import first_seed
 from pragmaprobe.sentences import listed
 
-_STRICTNESS = (TEST, "frame", "task", "group")
+_STRICTNESS = (TEST, "frame", "group")
 _EDITS = {"steer": "steering", "erase": "erasure", "patch": "patching", "heads": "ablating heads"}
 
 
@@ -35,20 +36,23 @@ def crossover_headline(tables: Tables) -> str:
         return "With one factor there can be no crossover; the figure shows how far apart its levels lie at each layer."
     rows = where(headlines(first_seed(tables)["crossovers"]), space=HEADLINE_SPACE)
     if (claimed := rows[rows["claimed"]]).empty:
-        subject = f"{model_of(rows.iloc[0], rows)} shows no" if rows["model"].nunique() == 1 else "No model shows a"
-        doubt = "a clear one is ruled out" if (rows["verdict"] == NO_EFFECT).all() else "that does not rule one out"
-        return f"{subject} crossover, in which {factors[1]} overtakes {factors[0]} from one layer on; {doubt}."
+        place = model_of(rows.iloc[0], rows) if rows["model"].nunique() == 1 else "any of the models"
+        doubt = "a clear crossover is ruled out" if (rows["verdict"] == NO_EFFECT).all() else "that is inconclusive"
+        return f"There is no significant crossover from {factors[0]} to {factors[1]} in {place}; {doubt}."
     # The last model is the one under study, and has the most controls to pass.
     top = claimed.iloc[-1]
     failed, untested = _failed_controls(tables["controls"], top)
-    checks = "it survives every control"
+    checks = "it survives the nulls and baselines"
     if failed:
-        checks = f"it fails against {failed[0]}" + (f" and {len(failed) - 1} more" if len(failed) > 1 else "")
+        checks = f"it fails against {'a null' if failed[0].startswith('the null') else failed[0]}" + (
+            f" and {len(failed) - 1} more" if len(failed) > 1 else ""
+        )
     elif untested:
         checks = "some controls give no verdict"
     place = _place(top)
     count = counted(len(claimed), len(rows), "cases cross" if "region" in top else "models cross")
     crossing = f"{factors[1]} overtakes {factors[0]} at layer {top['layer']}"
+    crossing += " temporarily" if pd.notna(top["reverts"]) else ""
     return f"In {model_of(top, rows)}{place}, {crossing}{count}; {checks}."
 
 
@@ -77,6 +81,8 @@ def probe_headline(every_seed: Tables) -> str:
     rows = _one_curve(where(rows, split=split, factor=factor), ["probe"])
     top = rows.iloc[0]
     subject = f"In {model_of(top, tables['probes'])}{_place(top)}, a probe"
+    if (rows["band_high"] < rows["chance"]).any():
+        return f"{subject} scores significantly below chance, so its scores cannot be trusted; check the groups."
     if not (above := rows["above_chance"].sum()):
         return f"{subject} does not read {brief(factor, 'the factor')} above chance at any layer; {null_clause(rows)}."
     key = top[[each for each in ("model", "prompt_format", "region", "probe", "split", "factor") if each in top]]
@@ -109,8 +115,8 @@ def surprisal_headline(tables: Tables) -> str:
             return f"No factor significantly changes surprisal; {null_clause(tests, in_points=False, unit=' bits')}."
         top = found.iloc[0]
         return (
-            f"In {model_of(top, tests)}, {brief(top['effect'], 'one factor')} changes surprisal at "
-            f"{brief(top['region'], 'one region')!r} by {abs(top['difference']):.2f} bits"
+            f"In {model_of(top, tests)}, {brief(top['effect'], 'one factor')} changes {WORD_MEASURES[top['measure']]}"
+            f" at {brief(top['region'], 'one region')!r} by {abs(top['difference']):.2f} bits"
             f"{counted(len(found), len(tests), 'effects significant; this is the largest')}."
         )
     if len(tests := main("correlations")):
@@ -118,8 +124,9 @@ def surprisal_headline(tables: Tables) -> str:
             return f"No correlation with people is significant; {null_clause(tests, in_points=False)}."
         top = found.iloc[0]
         return (
-            f"In {model_of(top, tests)}, surprisal correlates with {brief(top['rating'], 'the ratings')} at r = "
-            f"{top['pearson']:+.2f}{counted(len(found), len(tests), 'correlations significant; this is the strongest')}."
+            f"In {model_of(top, tests)}, {WORD_MEASURES[top['measure']]} correlates with "
+            f"{brief(top['rating'], 'the ratings')} at r = {top['pearson']:+.2f}"
+            f"{counted(len(found), len(tests), 'correlations significant; this is the strongest')}."
         )
     return "Each word's surprisal is measured; with no factor or rating to test, the run makes no claim."
 
@@ -141,31 +148,36 @@ def trace_headline(tables: Tables) -> str:
             f"{subject}; one direction at {brief(top['region'], 'one region')!r}, layer {top['layer']}, carries "
             f"{top['recovered']:z.0%} of that lean, {compared} {top['control_recovered']:z.0%} for shuffled labels."
         )
-    whole = rows_of(tables, "trace", model=row["model"], method=WHOLE)
-    if whole.empty or (found := effects(whole, "recovered", 1)).empty:
-        return f"{subject}, but no patch of a whole state is shown to carry that."
+    patches = rows_of(tables, "trace", model=row["model"])
+    if patches.empty or (found := effects(patches[patches["method"] != SHUFFLED], "recovered", 1)).empty:
+        return f"{subject}, but no patch is shown to carry that lean."
+    found = where(found, method=min(found["method"], key=list(PATCHED).index))
     top = found.iloc[0]
     return (
-        f"{subject}; the whole state at {brief(top['region'], 'one region')!r}, layer {top['layer']}, carries "
-        f"{top['recovered']:z.0%} of that lean, with no control run."
+        f"{subject}; {PATCHED[top['method']]} at {brief(top['region'], 'one region')!r}, layer {top['layer']}, carries "
+        f"{top['recovered']:z.0%} of that lean."
     )
 
 
 def intervene_headline(tables: Tables) -> str:
     separation = tables["separation"]
     if (able := separation[separation["reliable"]]).empty:
-        subject = model_of(separation.iloc[0], separation) if separation["model"].nunique() == 1 else "Each model"
-        return f"{subject} fails to tell the two contexts apart, so no edit can show that it uses intent."
+        subject = model_of(separation.iloc[0], separation) if separation["model"].nunique() == 1 else ""
+        subject = f"{subject} is not" if subject else "No model is"
+        return f"{subject} shown to tell the two contexts apart, so no edit can show that it uses intent."
     row = able.iloc[-1]
     subject = f"{model_of(row, separation)} tells the two contexts apart"
     if (claims := rows_of(tables, "claims", **row[["model", "prompt_format", "dataset", "seed"]])).empty:
         return f"{subject}; no direction was edited, so the run does not show whether it uses one."
     if claims["shuffles"].min() < FEWEST_SHUFFLES:
         return f"{subject}; the edits have too few shuffled controls for a verdict on whether it uses intent."
-    if (found := claims[claims["reliable"]]).empty:
-        return f"{subject}, but no edit along the intent direction does significantly more than with shuffled labels."
+    # Steering and patching should move the answer, and erasure and ablation narrow the separation.
+    expected = claims["method"].isin(["steer", "patch"]) == (claims["effect"] > 0)
+    if (found := claims[claims["reliable"] & expected]).empty:
+        doubt = "" if (claims["verdict"] == NO_EFFECT).all() else "; that is inconclusive"
+        return f"{subject}, but no edit of the intent direction has the expected effect beyond shuffled labels{doubt}."
     methods = listed([_EDITS[each] for each in found["method"].unique()])
     return (
-        f"{subject}; the intent direction differs from shuffled labels under {methods} ({len(found)} of {len(claims)} "
+        f"{subject}; the intent direction beats shuffled labels under {methods} ({len(found)} of {len(claims)} "
         f"tests), and outdoes form in {found['beats_form'].sum()}."
     )

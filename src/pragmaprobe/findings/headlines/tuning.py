@@ -34,9 +34,9 @@ def tuning_headline(tables: Tables) -> str:
         return depth_headline(tables)
     gains = effects(where(tests, versus="base"), sign=1)
     helped = [each.upper() for each in ("dpo", "sft") if each in set(gains["objective"])]
-    base = f"{' and '.join(helped) or 'neither'} beat the untuned model on {'some' if helped else 'any'} test set"
+    base = f"{' and '.join(helped) or 'neither'} significantly beat the untuned model"
     if (found := effects(rivals)).empty:
-        return f"DPO and SFT did not differ significantly ({null_clause(rivals)}); {base}."
+        return f"DPO and SFT did not differ significantly ({_doubt(tables) or null_clause(rivals)}); {base}."
     top = found.iloc[0]
     ahead, behind = ("DPO", "SFT") if top["difference"] > 0 else ("SFT", "DPO")
     mixed = ", though not everywhere" if (found["difference"] * top["difference"] < 0).any() else ""
@@ -68,7 +68,7 @@ def compare_headline(tables: Tables) -> str:
             f"The largest change is a loss: {name} is {-100 * top['difference']:.1f} points less accurate than the "
             f"base on {brief(top['dataset'], 'one test set')}."
         )
-    if tables["similarity"]["shift"].max() == 0:
+    if tables["similarity"]["shift"].eq(0).all():
         return "The models have the same hidden states as the base, at every layer."
     if (probes := rows_of(tables, "probe_changes")).empty:
         return "The hidden states differ from the base's; no probe could test whether a factor became easier to read."
@@ -78,8 +78,8 @@ def compare_headline(tables: Tables) -> str:
         return f"At no layer does a probe read {name} significantly otherwise than in the base; {null_clause(probes)}."
     up, down = (found.loc[sign * found["change"] > 0, "layer"].nunique() for sign in (1, -1))
     return (
-        f"In at least one model, a probe reads {name} significantly better than in the base at {up} of "
-        f"{probes['layer'].nunique()} layers, and worse at {down}."
+        f"At {up} of {probes['layer'].nunique()} layers, a probe reads {name} significantly better in some model than "
+        f"in the base, and at {down} worse."
     )
 
 
@@ -93,8 +93,9 @@ def game_headline(tables: Tables, chooser: str) -> str:
         return f"No speaker significantly beat another for the first listener; {null_clause(own)}."
     top = found.iloc[0]
     winner, loser = top[["speaker", "versus"] if top["difference"] > 0 else ["versus", "speaker"]]
-    same = effects(where(others, speaker=top["speaker"], versus=top["versus"]), sign=1 if top["difference"] > 0 else -1)
-    check = "another listener agrees" if len(same) else "no other listener confirms it"
+    others = where(others, speaker=top["speaker"], versus=top["versus"])
+    agreeing = effects(others, sign=1 if top["difference"] > 0 else -1)
+    check = f"other listeners that confirm it: {len(agreeing)} of {len(others)}" if len(others) else "no other was run"
     return (
         f"{brief(winner, 'One speaker')} beat {brief(loser, 'another')} with a win rate of "
         f"{0.5 + abs(top['difference']):.0%}, for the listener that chose the training pairs; {check}."
@@ -106,13 +107,14 @@ def _gain(tests: pd.DataFrame, gains: pd.DataFrame, name: str) -> str:
     same = tests.merge(gains.iloc[:1][[each for each in _SAME_ARM if each in gains]])
     most = " most" if len(where(tests, metric="accuracy")) > 1 else ""
     said = f"{name} helped{most}: {100 * top['difference']:+.1f} points on {brief(top['dataset'], 'one test set')}"
+    harm = ", and some accuracy fell" if len(effects(where(tests, metric="accuracy"), sign=-1)) else ""
     blind, rest = where(same, metric=WITHOUT_CONTEXT), where(same, metric=FROM_CONTEXT)
     if blind.empty or blind["seeds"].iloc[0] < top["seeds"]:
-        return f"{said}, which was not tested without the context."
+        return f"{said}, which was not tested without the context{harm}."
     is_shown = rest["verdict"].iloc[0] == EFFECT and rest["difference"].iloc[0] > 0
     return (
         f"{said}, against {100 * blind['difference'].iloc[0]:+z.1f} with the options alone; a gain from reading the "
-        f"situation is {'significant' if is_shown else 'not shown'}."
+        f"situation is {'significant' if is_shown else 'not shown'}{harm}."
     )
 
 
