@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pragmaprobe.data.questions import plain
 from pragmaprobe.models.thoughts import after_thinking
 
-_MARKER = re.compile(r"\[\s*(?:final )?answer\s*\]\s*:?", re.IGNORECASE)
+_MARKER = re.compile(r"\[\s*(?:final )?answer\s*\]\s*[:,]?", re.IGNORECASE)
 _NUMBER = r"""["']?(?:option|choice|number)?\s*[(\[<]?(\d{1,3})(?![\w%]|[.,:]\d)[)\]>]?"""
 _NUMBERED = re.compile(rf"(?:[->]\s*)?{_NUMBER}")
 _ANOTHER = re.compile(rf"\s*(?:[,/&-]|,?\s*(?:and|or)\b)\s*{_NUMBER}")
@@ -81,6 +81,8 @@ def _from_line(line: str, texts: Sequence[str], *, whole: bool) -> int | None:
     place, rest = int(found[1]) - 1, line[found.end() :]
     if not 0 <= place < len(texts):
         return None
+    # Asked for the number and then the option, a model may give the option with its number again.
+    rest = re.sub(rf"^\s*,?\s*(?:option )?{found[1]}[):]", "", rest)
     if _bare(rest) == texts[place]:
         return place
     conflict = _ANOTHER.match(rest) or (_bare(rest) and _bare(rest) in texts)
