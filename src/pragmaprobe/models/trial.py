@@ -7,6 +7,7 @@ from jaxtyping import Float
 from pragmaprobe.errors import PragmaprobeError, first_line
 from pragmaprobe.models.devices import is_out_of_memory
 from pragmaprobe.models.engine.layouts import Item, padded_layout
+from pragmaprobe.models.memory import vocabulary
 from pragmaprobe.models.model import Model
 
 # These inputs are stored format: run folders and adapters hold a sample of the output.
@@ -20,8 +21,8 @@ Logits = Float[torch.Tensor, "token vocabulary"]
 
 
 def trial_logits(model: Model) -> Logits:
-    vocabulary = getattr(model.network.config.get_text_config(), "vocab_size", None) or len(model.tokenizer)
-    ids = tuple(int(share * vocabulary) for share in _SHARES_OF_VOCABULARY)[: model.anatomy.context_length]
+    size = vocabulary(model)
+    ids = tuple(int(share * size) for share in _SHARES_OF_VOCABULARY)[: model.anatomy.context_length]
     item = Item(ids, ids) if model.anatomy.encoder_decoder else Item(ids)
     try:
         with model.reading(), model.precision():

@@ -19,7 +19,7 @@ class Analysis:
 
     tables: Tables
     finding: str = ""
-    """The result in a few sentences,."""
+    """The result in a few sentences."""
     facts: Mapping[str, Any] = field(default_factory=dict)
     """Further arguments of a built-in study's page."""
     headline: str = ""
