@@ -42,7 +42,7 @@ def test_the_sentence_tells_gains_losses_and_null_results_apart():
     tables = tables_for(("25-30", 0, 25), ("9-30", 0, 60), ("17-30", 0, 42))
     assert depth_finding(tables["contrasts"]) == (
         "In m, DPO on drills raised accuracy on quiz with layers 9-30 (+20.0 points) and lowered accuracy on quiz "
-        "with layers 25-30 (-15.0 points), with no reliable difference for 17-30 (+2.0 points)."
+        "with layers 25-30 (-15.0 points), with no significant difference for 17-30 (+2.0 points)."
     )
     accuracy = tables["depth"].query("metric == 'accuracy'")
     assert accuracy["layers"].tolist() == ["base", "9-30", "17-30", "25-30"]
@@ -59,7 +59,7 @@ def test_a_difference_that_would_pass_alone_is_not_claimed_among_three():
     contrasts = tables_for(("9-30", 0, 46), ("17-30", 0, 41), ("25-30", 0, 40))["contrasts"]
     assert contrasts.loc[0, ["p", "p_holm"]].tolist() == pytest.approx([2 / 64, 6 / 64])
     sentence = depth_finding(contrasts)
-    assert "made no reliable difference to accuracy" in sentence and "raised" not in sentence
+    assert "made no significant difference to accuracy" in sentence and "raised" not in sentence
 
 
 def test_accuracy_and_pair_accuracy_share_one_correction():
@@ -72,7 +72,7 @@ def test_accuracy_and_pair_accuracy_share_one_correction():
         ["accuracy", 2 / 64, 4 / 64],
         ["pair_accuracy", 2 / 64, 4 / 64],
     ]
-    assert "no reliable difference to pair accuracy" in depth_finding(contrasts)
+    assert "no significant difference to pair accuracy" in depth_finding(contrasts)
 
 
 def test_seeds_are_averaged_and_do_not_multiply_the_evidence():
@@ -92,6 +92,6 @@ def test_two_arms_are_compared_on_the_seeds_that_both_have():
 def test_each_model_is_compared_with_its_own_base():
     parts = [part("base", None, 40), part("9-30", 0, 41), part("base", None, 10, "n"), part("9-30", 0, 41, "n")]
     assert depth_finding(with_verdicts(build_tables(parts, [TEST], "layers"), 0.05)["contrasts"]).startswith(
-        "In m and n, DPO on drills reliably raised accuracy in 1 and lowered it in 0 of 2 comparisons with the base, "
-        "most with layers 9-30 of n on quiz (+31.0 points"
+        "In m and n, DPO on drills significantly raised accuracy in 1 and lowered it in 0 of 2 comparisons with the"
+        " base, most with layers 9-30 of n on quiz (+31.0 points"
     )

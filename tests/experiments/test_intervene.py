@@ -149,7 +149,7 @@ def test_a_model_that_can_be_probed_but_is_deaf_is_said_to_be_so_first_and_graft
     result = run(folder, "deaf", tmp_path / "run", method=["erase", "patch", "graft"], **options)
 
     pages.assert_presentable(result)
-    assert result.finding.startswith("deaf does not reliably tell the two contexts apart")
+    assert result.finding.startswith("deaf does not significantly tell the two contexts apart")
     assert "bring 100 [100, 100]% of that; the best window is 3-3, with 100" in result.finding
     assert "no difference to recover" in result.page.html and "patching" not in result.tables
     assert result.tables["separation"]["not_told_apart"].item() == 40 and not result.tables["claims"]["reliable"].any()

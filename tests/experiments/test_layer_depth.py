@@ -221,7 +221,7 @@ def test_a_users_files_on_a_loaded_model_with_no_template(tmp_path):
         ["raw", "3-3", 1],
     ]
     assert result.tables["shift"].query("layer < 2")["shift"].eq(0).all()
-    assert "no reliable difference" in result.finding
+    assert "no significant difference" in result.finding
     assert "<script>$" not in result.page.html and "nan" not in re.sub(r"<[^>]*>", " ", result.page.html).split()
     assert all(map(torch.equal, model.network.parameters(), tiny.network("gpt2").parameters()))
 

@@ -49,8 +49,8 @@ def test_a_planted_gain_is_found_and_so_is_the_control_that_matches_it(tmp_path)
     correlations, accuracy = tables["length_correlations"].set_index("length"), tables["accuracy"]
     assert correlations.loc["reply_tokens", "r"] == pytest.approx(1)
     assert correlations.loc["prompt_tokens", "r"] == pytest.approx(accuracy["accuracy"].corr(accuracy["prompt_tokens"]))
-    assert "grice does not reliably beat the control xbar_long." in result.finding
-    assert "grice_short also reliably beats majoritarian_short and distance_short." in result.finding
+    assert "grice does not significantly beat the control xbar_long." in result.finding
+    assert "grice_short also significantly beats majoritarian_short and distance_short." in result.finding
     assert_presentable(result)
 
 
@@ -67,7 +67,7 @@ def test_replies_cut_off_before_their_answer_are_wrong_and_the_finding_says_so(t
     result, _ = run(script, tmp_path, method=["simple", "cot"], limit=4)
     assert result.tables["accuracy"][["accuracy", "unparsed", "cut_off"]].to_numpy().tolist() == [[0, 1, 1]] * 2
     assert "In 8 of its 8 replies, m reached the token limit" in result.finding
-    assert "No method reliably differs from simple." in result.finding and "Up to 100%" in result.finding
+    assert "No method significantly differs from simple." in result.finding and "Up to 100%" in result.finding
     assert_presentable(result)
 
 

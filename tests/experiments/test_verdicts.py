@@ -76,7 +76,7 @@ def test_a_text_after_four_contexts_is_one_group(tmp_path, columns):
 def test_an_accuracy_reliably_below_chance_is_flagged():
     generator = np.random.default_rng(0)
     twins = generator.normal(size=(100, 400)).repeat(2, axis=0) + 0.01 * generator.normal(size=(200, 400))
-    assert "reliably below chance" in pp.probe_from_states(twins, {"mood": ["a", "b"] * 100}).finding
+    assert "significantly below chance" in pp.probe_from_states(twins, {"mood": ["a", "b"] * 100}).finding
 
 
 def test_steps_of_one_run_get_no_interval_and_are_not_called_seeds():

@@ -57,7 +57,7 @@ def pair_sentence(tests: pd.DataFrame, place: str) -> str:
     """`tests` are the rows of `pair_tests` for one test set."""
     users = tests[(tests["verdict"] == EFFECT) & (tests["both_right"] > tests["both_wrong"])]
     counts = [f"{row.series} ({row.both_right:.3g} against {row.both_wrong:.3g})" for row in users.itertuples()]
-    outcome = "reliably more pairs both right than both wrong"
+    outcome = "significantly more pairs both right than both wrong"
     if counts:
         return f"On {place}, the answers follow the context in {listed(counts)}, with {outcome}."
     if (tests["reliable"] & (tests["difference"] > 0)).any():

@@ -8,7 +8,7 @@ from pragmaprobe.analysis.intervals import LEVEL
 from pragmaprobe.analysis.tables.controls import crossing_place, view_of
 from pragmaprobe.data.tidy import HEADLINE_SPACE, NO_EFFECT, Tables, headlines, short_names, where
 from pragmaprobe.reports.views import first_seed, interval, last_layer
-from pragmaprobe.sentences import at_layers, listed
+from pragmaprobe.sentences import at_layers, listed, where_it_holds
 
 
 def crossover_finding(every_seed: Tables, factors: Sequence[str]) -> str:
@@ -73,8 +73,10 @@ def _without_one(headline: pd.Series) -> str:
 def _leaders(band: pd.DataFrame, factors: Sequence[str]) -> str:
     if band["band_low"].isna().all():
         return "there is no band to test one with"
-    first, second = (at_layers(band.loc[rows, "layer"]) for rows in (band["band_high"] < 0, band["band_low"] > 0))
-    return f"{factors[0]} reliably leads {first}, and {factors[1]} {second}"
+    leads = zip(factors, (band["band_high"] < 0, band["band_low"] > 0), strict=False)
+    return ", and ".join(
+        f"{name} is {where_it_holds('significantly ahead', band.loc[rows, 'layer'])}" for name, rows in leads
+    )
 
 
 def _one_factor(tables: Tables, names: dict[str, str], factor: str) -> Iterator[str]:

@@ -30,7 +30,7 @@ def evaluate_finding(all_tables: Tables) -> str:
             reversals = int((pairs["reversed_pairs"] > 0).sum())
             sentences.append(f"In {reversals} of {len(pairs)} pairs of rules, two models swap places.")
         if len(tests := rows_of(tables, "contrasts", dataset=dataset)):
-            sentences.append(f"Reliable differences between models: {tests['reliable'].sum()} of {len(tests)}.")
+            sentences.append(f"Significant differences between models: {tests['reliable'].sum()} of {len(tests)}.")
             sentences += verdict_sentences(tests, "tests")
         sentences += _people(rows_of(tables, "correlations", dataset=dataset), tables["accuracy"])
         sentences += contrast_sentences(rows_of(tables, "correlation_contrasts", dataset=dataset))

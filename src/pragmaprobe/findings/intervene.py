@@ -31,7 +31,7 @@ def _sentences(name: str, tables: Tables, levels: Sequence[str]) -> list[str]:
     grafts = tables["graft"].groupby("tuned", sort=False) if "graft" in tables else []
     closing = [_graft(where(rows, metric="margin")) for _, rows in grafts]
     if not row.reliable:
-        lack = f"{name} does not reliably tell the two contexts apart ({size})"
+        lack = f"{name} does not significantly tell the two contexts apart ({size})"
         return [f"{lack}, so no edit of its states can show that it uses intent.", *closing]
     sentences = [f"{name} tells the two contexts apart, with {size}."]
     for source, claims in tables["claims"].groupby("source", sort=False) if "claims" in tables else ():
@@ -57,7 +57,7 @@ def _sentences(name: str, tables: Tables, levels: Sequence[str]) -> list[str]:
                 sentences += verdict_sentences(own, f"tests of {edit}", in_points=method == "patch")
         if len(matched := claims[claims["reliable"] & ~claims["beats_form"]]):
             places = [f"{method} {_at(own)}" for method, own in matched.groupby("method", sort=False)["layers"]]
-            sentences.append(f"It did not reliably outdo the form direction under {'; '.join(places)}.")
+            sentences.append(f"It did not significantly outdo the form direction under {'; '.join(places)}.")
         sentences += _checks(rows_of(tables, "erasure", source=source, direction="intent"))
     return sentences + closing
 
@@ -82,7 +82,7 @@ def _edit(name: str, rose: str, fell: str, claims: pd.DataFrame) -> str:
         for words, side in sides.items()
         if len(own := claims["layers"][side & claims["reliable"]])
     ]
-    return f"{name} {', and '.join(found)}" if found else f"{name} had no reliable effect {_at(claims['layers'])}"
+    return f"{name} {', and '.join(found)}" if found else f"{name} had no significant effect {_at(claims['layers'])}"
 
 
 def _at(extents: pd.Series) -> str:
@@ -95,7 +95,7 @@ def _at(extents: pd.Series) -> str:
 def _heads(claims: pd.DataFrame) -> str:
     narrowed = claims["outcome"][claims["reliable"] & (claims["effect"] < 0)].tolist()
     if not narrowed:
-        return "ablating its top heads reliably narrowed neither the gap along it nor the separation"
+        return "ablating its top heads significantly narrowed neither the gap along it nor the separation"
     return f"ablating its top heads narrowed {listed([f'the {outcome}' for outcome in narrowed])}"
 
 
@@ -103,7 +103,7 @@ def _graft(rows: pd.DataFrame) -> str:
     [gain] = where(rows, graft="tuned").itertuples()
     size = f"{interval((gain.change, gain.low, gain.high), '+.2f')} nats per token"
     if not gain.low > 0:
-        return f"Tuning did not reliably widen the gold option's lead ({size}), so there is no gain to place."
+        return f"Tuning did not significantly widen the gold option's lead ({size}), so there is no gain to place."
     grafted, scrambled = (where(rows, graft=f"{kind} into base").set_index("layers") for kind in ("tuned", "scrambled"))
 
     def share(layers: str) -> str:

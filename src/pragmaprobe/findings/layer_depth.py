@@ -35,9 +35,9 @@ def _spelled_out(tests: pd.DataFrame, metric: str) -> list[str]:
             if len(moved := reliable[sign * reliable["difference"] > 0])
         ]
         if not moves:
-            clauses.append(f"made no reliable difference to {metric} on {dataset} with layers {_ranges(unclear)}")
+            clauses.append(f"made no significant difference to {metric} on {dataset} with layers {_ranges(unclear)}")
         else:
-            rest = f", with no reliable difference for {_ranges(unclear)}" if len(unclear) else ""
+            rest = f", with no significant difference for {_ranges(unclear)}" if len(unclear) else ""
             clauses.append(" and ".join(moves) + rest)
     return clauses
 
@@ -45,13 +45,13 @@ def _spelled_out(tests: pd.DataFrame, metric: str) -> list[str]:
 def _counted(tests: pd.DataFrame, metric: str) -> list[str]:
     reliable = tests[tests["reliable"]]
     if reliable.empty:
-        return [f"made no reliable difference to {metric} in any of {len(tests)} comparisons with the base"]
+        return [f"made no significant difference to {metric} in any of {len(tests)} comparisons with the base"]
     raised = int((reliable["difference"] > 0).sum())
     top = reliable.loc[reliable["difference"].abs().idxmax()]
     return [
-        f"reliably raised {metric} in {raised} and lowered it in {len(reliable) - raised} of {len(tests)} comparisons "
-        f"with the base, most with layers {top['layers']} of {top['model']} on {top['dataset']} "
-        f"({100 * top['difference']:+.1f} points, {top['prompt_format']} format)"
+        f"significantly raised {metric} in {raised} and lowered it in {len(reliable) - raised} of {len(tests)}"
+        f" comparisons with the base, most with layers {top['layers']} of {top['model']} on {top['dataset']}"
+        f" ({100 * top['difference']:+.1f} points, {top['prompt_format']} format)"
     ]
 
 

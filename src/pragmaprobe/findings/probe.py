@@ -77,14 +77,15 @@ def _one_factor(tables: Tables, rows: pd.DataFrame, name: str) -> Iterator[str]:
         if len(lead := rows_of(tables, "advantages", baseline=baseline, **key).dropna()):
             rival = curves[label] = where(tables["baseline_probes"], baseline=baseline, **key)
             place = " at its last layer" if baseline == UNTRAINED else ""
-            ahead = at_layers(lead.loc[lead["band_low"] > 0, "layer"])
+            name = f"{label} ({rival['accuracy'].iloc[-1]:.0%}{place})"
+            ahead = lead.loc[lead["band_low"] > 0, "layer"]
             nulls += verdict_sentences(lead, f"layers against {label}") if not (lead["band_low"] > 0).any() else []
-            clauses.append(f"{label} ({rival['accuracy'].iloc[-1]:.0%}{place}) {ahead}")
+            clauses.append(where_it_holds(f"significantly better than {name}", ahead))
     if clauses:
-        yield f"It reliably beats {', and '.join(clauses)}."
+        yield f"It is {', and '.join(clauses)}."
     yield from nulls
     if below := [label for label, own in curves.items() if (own["band_high"] < own["chance"]).any()]:
         yield (
-            f"Accuracy is reliably below chance for {listed(below)}, so these scores cannot be trusted: rows that "
+            f"Accuracy is significantly below chance for {listed(below)}, so these scores cannot be trusted: rows that "
             "belong together may lie in different groups. Check the column group."
         )

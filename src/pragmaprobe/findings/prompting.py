@@ -39,12 +39,12 @@ def _against_baselines(tests: pd.DataFrame) -> list[str]:
     for versus, rows in tests.groupby("versus", sort=False):
         reliable = rows[rows["reliable"]]
         moves = [
-            f"reliably {verb} with {_changes(moved)}"
+            f"significantly {verb} with {_changes(moved)}"
             for verb, sign in (("higher", 1), ("lower", -1))
             if len(moved := reliable[sign * reliable["difference"] > 0])
         ]
         found = f"Against {versus}, accuracy in points is {', and '.join(moves)}."
-        none = f"No {'further method' if sentences else 'method'} reliably differs from {versus}."
+        none = f"No {'further method' if sentences else 'method'} significantly differs from {versus}."
         sentences.append(found if moves else none)
     return sentences
 
@@ -62,8 +62,8 @@ def _against_controls(tests: pd.DataFrame) -> list[str]:
             unbeaten = rivals.loc[~rivals.index.isin(wins.index), "versus"].tolist()
             controls = "controls" if len(unbeaten) > 1 else "control"
             sentences.append(
-                f"{method} does not reliably beat the {controls} {listed(unbeaten)}."
+                f"{method} does not significantly beat the {controls} {listed(unbeaten)}."
                 if unbeaten
-                else f"{method} also reliably beats {listed(rivals['versus'].tolist())}."
+                else f"{method} also significantly beats {listed(rivals['versus'].tolist())}."
             )
     return sentences

@@ -40,7 +40,7 @@ def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
             f"With the listener {listener}{role(listener, record)}, recall at 1 is: {', '.join(levels)}.",
             f"By win rate, {listed(verdicts)}."
             if verdicts
-            else f"No speaker{' without such help' if len(fair) < len(wins) else ''} reliably beats another.",
+            else f"No speaker{' without such help' if len(fair) < len(wins) else ''} significantly beats another.",
             *verdict_sentences(where(fair, listener=listener), "win rates by this listener"),
         ]
     lengths = [

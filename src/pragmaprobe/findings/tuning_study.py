@@ -48,7 +48,9 @@ def _answers(tables: Tables) -> Iterator[str]:
     for series, rows in where(tables["contrasts"], versus="base", metric="accuracy").groupby("series", sort=False):
         moves = [f"{row['dataset']} ({points(row)})" for _, row in rows[rows["verdict"] == EFFECT].iterrows()]
         rest = " and nowhere else" if len(moves) < len(rows) else ""
-        yield f"{series} reliably changed accuracy " + (f"on {listed(moves)}{rest}." if moves else "on no test set.")
+        yield f"{series} significantly changed accuracy " + (
+            f"on {listed(moves)}{rest}." if moves else "on no test set."
+        )
 
 
 def _paths(tables: Tables) -> Iterator[str]:
@@ -65,9 +67,9 @@ def _retention(tables: Tables) -> Iterator[str]:
         named = (falls["task"] + " after " + falls["series"]).unique()
         small = f"On as few as {rows['n'].min()} items, retention is a check for collapse only. "
         yield (small if rows["n"].min() < SMALL_CHECK else "") + (
-            f"General ability reliably fell on {listed(named)}."
+            f"General ability significantly fell on {listed(named)}."
             if len(falls)
-            else f"No general task reliably fell after {listed(tested or ['no tuning'])}."
+            else f"No general task significantly fell after {listed(tested or ['no tuning'])}."
         )
         yield from verdict_sentences(rows[rows["layers"] != "base"], "tests of retention")
         if untested:
@@ -91,4 +93,4 @@ def _inside(tables: Tables, factor: str) -> Iterator[str]:
                 moved = f"raised {name} at {up} and lowered it at {down} of {rows['layer'].nunique()} layers"
                 clauses.append(moved if up or down else f"changed {name} at no layer")
         if clauses:
-            yield f"Inside, counting what is reliable in every seed, {series} {', and '.join(clauses)}."
+            yield f"Inside, counting what is significant in every seed, {series} {', and '.join(clauses)}."

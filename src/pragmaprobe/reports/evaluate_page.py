@@ -22,7 +22,7 @@ _LIMITS = (
     "symbol and generate show the numbered options, and are averaged over their orders. sum, per_token and pmi score "
     "each option's text by itself. The rules measure different things: report the rule with the number.",
     "Intervals are 95% intervals over items, clustered by group. An item's orders and samples count as that one item. "
-    "A difference is called reliable when an exact paired test stays under 0.05 after Holm's correction in the set.",
+    "A difference is called significant when an exact paired test stays under 0.05 after Holm's correction in the set.",
     "People saw the options listed, so their level fits symbol and generate, and the other rules only roughly.",
     "A published test set may be in a model's training data. Nothing here checks that.",
     VERDICTS,
@@ -122,7 +122,9 @@ def _comparisons(tables: Tables, everyone: pd.DataFrame) -> list[Exhibit]:
         if pairs["models"].max() > 1:
             table["Kendall's tau"] = [interval([tau], "+.2f") for tau in pairs["kendall_tau"]]
             table["Pairs of models that swap"] = pairs["reversed_pairs"]
-            caption += " Tau compares their rankings of the models. Models that do not reliably differ swap by chance."
+            caption += (
+                " Tau compares their rankings of the models. Models that do not significantly differ swap by chance."
+            )
         exhibits.append(Exhibit(caption, pd.DataFrame(table)))
     if len(tests := rows_of(tables, "contrasts")):
         against = labelled(tests.assign(model=tests["versus"], prompt_format=tests["versus_format"]), everyone)

@@ -144,4 +144,4 @@ def _table(rows: pd.DataFrame, columns: Mapping[str, list[Any]]) -> pd.DataFrame
     """The set and the judge get columns only where they vary."""
     keys = {"Set": rows["dataset"], "Judge": rows["judge"].map(short_names(rows["judge"]))}
     varying = {heading: values.tolist() for heading, values in keys.items() if values.nunique() > 1}
-    return pd.DataFrame({**varying, "Arm" if "layers" in rows else "Model": rows["series"].tolist(), **columns})
+    return pd.DataFrame({**varying, "Tuning" if "layers" in rows else "Model": rows["series"].tolist(), **columns})

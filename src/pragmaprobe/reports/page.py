@@ -16,7 +16,7 @@ from pragmaprobe.progress import say
 from pragmaprobe.reports.lettering import font_notice
 from pragmaprobe.reports.style import render
 from pragmaprobe.reports.table_files import as_csv
-from pragmaprobe.reports.terms import terms_in
+from pragmaprobe.reports.terms import Glossary
 
 _PIXELS_PER_INCH = 105
 
@@ -74,6 +74,12 @@ class Page:
     command: str = ""
     settings: str = ""
     """The content of the file that the command reads."""
+    checks: Sequence[Sequence[str]] = ()
+    """Each is a claim, its outcome and a detail."""
+    example: Sequence[Sequence[str]] = ()
+    """One item's texts, each after its label."""
+    methods: Mapping[str, str] = field(default_factory=dict)
+    """methods.md and references.bib, by name."""
     zoom: float = 1
     """How much larger than on paper the figures are shown."""
 
@@ -92,11 +98,6 @@ class Page:
         rest = [replace(own, exhibits=[each for each in own.exhibits if each is not main]) for own in self.sections]
         return replace(self, sections=[Section("", [replace(main, caption=caption)]), *rest])
 
-    @property
-    def terms(self) -> dict[str, str]:
-        captions = (each.caption for section in self.sections for each in section.exhibits)
-        return terms_in(" ".join([self.headline, self.finding, *captions]))
-
     @cached_property
     def html(self) -> str:
         exhibits = {each.name: each for section in self.sections for each in section.exhibits}
@@ -113,8 +114,12 @@ class Page:
         files = {f"{name}.pdf": drawing for name, drawing in self._drawings.items()}
         files |= {f"{name}.csv": as_csv(table) for name, table in self.tables.items() if name in shown}
         files |= {"settings.toml": self.settings.encode()} if self.settings else {}
+        files |= {name: text.encode() for name, text in self.methods.items()}
         packed = {name: base64.b64encode(gzip.compress(own, 6, mtime=0)).decode() for name, own in files.items()}
-        return filled("page.html", page=self, images=images, packed=packed, font_notice=self._font_notice)
+        explain = Glossary().new_in
+        return filled(
+            "page.html", page=self, images=images, packed=packed, font_notice=self._font_notice, explain=explain
+        )
 
     def tables_of(self, exhibit: Exhibit) -> list[str]:
         return [name for name in (self.tables if exhibit.tables is None else exhibit.tables) if name in self.tables]

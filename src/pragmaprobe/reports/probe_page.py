@@ -16,7 +16,7 @@ from pragmaprobe.reports.views import VERDICTS, first_seed, intervals, last_laye
 _LIMITS = (
     "A probe shows that a factor can be read from the states, not that the model uses it.",
     "No best layer is named, since the folds that score the layers would also have chosen it. A layer is called "
-    "reliable only by a band that covers all layers at once. The bands are not corrected for the number of models.",
+    "significant only by a band that covers all layers at once. The bands are not corrected for the number of models.",
     "On unseen groups or tasks, a probe can succeed by knowing the frames. Only unseen frames rule that out, and only "
     "a lead over the bag of words rules out single words.",
     "Where every sentence has the same state, as at layer 0 in a chat, a probe can only guess, and scores chance.",

@@ -23,7 +23,7 @@ _FAMILIES = {
 _LIMITS = (
     "An item's orders and samples count as that one item in the clustered intervals and the tests. Wilson's intervals, "
     "which the paper gives, take every answer as independent, and are too narrow where items repeat.",
-    "A difference is called reliable when an exact paired test stays under 0.05 after Holm's correction, within one "
+    "A difference is called significant when an exact paired test stays under 0.05 after Holm's correction, within one "
     "table, model and set.",
     "Each method is one wording, so a difference between two methods may be one between two wordings.",
     VERDICTS,

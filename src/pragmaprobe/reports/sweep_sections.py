@@ -15,17 +15,25 @@ from pragmaprobe.reports.sources import headed, model_line, provenance, settings
 from pragmaprobe.reports.views import VERDICTS, interval, intervals, percent, verdict_columns
 
 LIMITS = (
-    "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds. Those "
-    "over items do not cover the variation between training runs: repeat --seed to see it.",
-    "A difference is called reliable when an exact paired test stays under 0.05 after Holm's correction. One interval "
-    "can exclude zero while its difference is not called reliable. With several seeds, an effect also needs its "
-    "interval over seeds and items to exclude zero.",
+    (
+        "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds."
+        " Those over items do not cover the variation between training runs: repeat --seed to see it."
+    ),
+    (
+        "A difference is called significant when an exact paired test stays under 0.05 after Holm's correction. One"
+        " interval can exclude zero while its difference is not called significant. With several seeds, an effect also"
+        " needs its interval over seeds and items to exclude zero."
+    ),
     VERDICTS,
-    "Accuracy ranks the written options by their probability. It does not show what the model would answer freely, and "
-    "it can rise because the model learns what right answers tend to sound like. The test without the context "
-    "measures that, on prompts unlike those of training, and so may understate it.",
-    "A shift shows that the states moved, not that they moved towards the speaker's meaning. The measures on the "
-    "stimuli show where to, but not that the answers follow them. Their bands are not corrected across arms.",
+    (
+        "Accuracy ranks the written options by their probability. It does not show what the model would answer freely,"
+        " and it can rise because the model learns what right answers tend to sound like. The test without the context"
+        " measures that, on prompts unlike those of training, and so may understate it."
+    ),
+    (
+        "A shift shows that the states moved, not that they moved towards the speaker's meaning. The measures on the "
+        "stimuli show where to, but not that the answers follow them. Their bands are not corrected across arms."
+    ),
 )
 
 
@@ -128,7 +136,7 @@ def _summary(depth: pd.DataFrame) -> pd.DataFrame:
             rows.append(
                 {
                     "Test set": dataset,
-                    "Arm": name if name == "base" or depth["seed"].nunique() == 1 else f"{name}, seed {seed}",
+                    "Tuning": name if name == "base" or depth["seed"].nunique() == 1 else f"{name}, seed {seed}",
                     "Accuracy (%)": interval(100 * metric.loc["accuracy", level], ".1f"),
                     "Change (points)": interval(100 * metric.loc["accuracy", change], "+.1f", missing=""),
                     "Gold margin": interval(metric.loc["margin", level], ".2f"),
@@ -142,7 +150,7 @@ def _summary(depth: pd.DataFrame) -> pd.DataFrame:
 
 def _arms(arms: pd.DataFrame) -> Exhibit:
     table = {
-        "Arm": arms["series"],
+        "Tuning": arms["series"],
         "Seed": arms["seed"],
         "Trainable parameters": arms["trainable_parameters"].map("{:,}".format),
         "Share of the model": arms["trainable_share"].map("{:.1%}".format),
@@ -165,7 +173,7 @@ def tests(tables: Tables, rival: str) -> Exhibit:
     table = {
         "Test set": contrasts["dataset"],
         "Metric": contrasts["metric"].str.replace("_", " "),
-        "Arm": contrasts["series"],
+        "Tuning": contrasts["series"],
         "Against": contrasts["versus"].replace({"sft": "SFT"}),
         "Difference (points)": [interval(row, "+.1f") for row in 100 * contrasts[["difference", "low", "high"]].values],
         **({heading: across} if contrasts["seeds"].max() > 1 else {}),

@@ -15,6 +15,8 @@ TERMS = {
     "bag of words": "A baseline that sees only which words a sentence has, and no model.",
     "untrained model": "The same architecture with random weights.",
     "crossover": "A layer from which the second factor separates the sentences more than the first, after it did less.",
+    "form": "How a sentence is built: as a statement, say, or as a question.",
+    "intent": "What the speaker does with a sentence, such as telling something or asking for something.",
     "centroid": "The mean hidden state of a set of sentences.",
     "view": "One way to read the sentences: a prompt format, together with a space in which distances are measured.",
     "standardised": "Each dimension is divided by its spread, so that no few large dimensions rule the distances.",
@@ -30,6 +32,12 @@ TERMS = {
     "LNRS": "Length-normalised relative score: a judge's score for an answer over the gold's, adjusted for length.",
     "audit": "A test of a judge on answers whose quality is known.",
     "win rate": "How often the listener finds the image better from one speaker's caption than from another's.",
+    "entailment": "The probability, by a classifier, that an answer implies the right answer.",
+    "recall": (
+        "How often the listener finds the right image: at its first try, or within the number of tries that is given."
+    ),
+    "seed": "The number that fixes the random choices of a run. Another seed gives a slightly different result.",
+    "warm-up": "The first steps of training, in which the learning rate rises to its full size.",
     "inconclusive": "Neither significant nor shown to be small. It is no evidence that there is no effect.",
 }
 _WU = "Wu, Yang, Chen and Su (2024), Rethinking Pragmatics in Large Language Models"
@@ -41,8 +49,17 @@ PAPERS = dict.fromkeys(("layer-depth", "tuning-study", "lnrs", "refgame", "human
 """By study, the paper whose design it follows."""
 
 
-def terms_in(text: str) -> dict[str, str]:
-    """In the order in which the text first uses them."""
-    found = {term: re.search(rf"\b{term}(s|es|ing)?\b", text, re.IGNORECASE if term.islower() else 0) for term in TERMS}
-    places = {term: match.start() for term, match in found.items() if match}
-    return {term: TERMS[term] for term in sorted(places, key=places.__getitem__)}
+class Glossary:
+    """Explains each term once, where a page first uses it."""
+
+    def __init__(self) -> None:
+        self._left = dict(TERMS)
+
+    def new_in(self, text: str) -> dict[str, str]:
+        """In the order in which the text uses them."""
+        found = {
+            term: re.search(rf"\b{term}(s|es|ing|ed)?\b", text, re.IGNORECASE if term.islower() else 0)
+            for term in self._left
+        }
+        places = {term: match.start() for term, match in found.items() if match}
+        return {term: self._left.pop(term) for term in sorted(places, key=places.__getitem__)}

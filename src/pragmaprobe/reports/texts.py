@@ -32,7 +32,8 @@ _IN_OWN_STUDIES |= {"answer", "caption", "chosen", "gold", "question", "reason",
 _OWN_TEXTS = "audit_verdicts"
 """The audit is on the bundled scenarios."""
 _NOTHING_BUT_TEXTS = "sample_answers"
-_WITHOUT_TEXTS: dict[str, Any] = {"texts": None, "thumbnails": {}}
+EXAMPLE = "example"
+_WITHOUT_TEXTS: dict[str, Any] = {"texts": None, "thumbnails": {}, EXAMPLE: None}
 """The pages' arguments that hold sentences or images."""
 
 

@@ -61,7 +61,7 @@ def _papers_table(tables: Tables) -> Exhibit:
             f", by {judges[row.rule]}" if row.metric != "accuracy" else ""
         )
         fewer = f" (seeds: {row.seeds})" if row.layers != "base" and row.seeds < most else ""
-        table.setdefault(row.series, {"Arm": row.series})[heading] = interval(values, style) + fewer
+        table.setdefault(row.series, {"Tuning": row.series})[heading] = interval(values, style) + fewer
     caption = f"Means over seeds ({most}), with 95% intervals across them. The intervals over items follow below."
     return Exhibit(caption, pd.DataFrame(table.values()).fillna(""))
 
@@ -73,7 +73,7 @@ def _retention(tables: Tables, record: Mapping[str, Any], heading: str, suffix: 
     changes = 100 * rows[["difference", "difference_low", "difference_high"]].to_numpy(dtype=float)
     table = {
         "Task": rows["task"],
-        "Arm": rows["series"] + [(f", seed {seed}" if pd.notna(seed) else "") for seed in rows["seed"]],
+        "Tuning": rows["series"] + [(f", seed {seed}" if pd.notna(seed) else "") for seed in rows["seed"]],
         "Accuracy (%)": intervals(rows, ["accuracy", "low", "high"], ".1f", 100),
         "Change (points)": [interval(change, "+.1f", missing="") for change in changes],
         **{name: np.where(rows["layers"] != "base", cells, "") for name, cells in verdict_columns(rows).items()},

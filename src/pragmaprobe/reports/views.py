@@ -76,7 +76,7 @@ def amount(value: float, in_points: bool) -> str:
 
 
 def verdict_columns(tests: pd.DataFrame, *, in_points: bool = True) -> dict[str, list[str]]:
-    """Tables that version 0.1.0 stored have no verdicts, and say at most what is reliable."""
+    """Tables that version 0.1.0 stored have no verdicts, and say at most what is `reliable`."""
     columns = {}
     if "p_holm" in tests:
         columns["Corrected p"] = ["" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{p:.3f}" for p in tests["p_holm"]]
@@ -87,5 +87,5 @@ def verdict_columns(tests: pd.DataFrame, *, in_points: bool = True) -> dict[str,
         ]
         columns["Detectable"] = [amount(size, in_points) for size in tests["detectable"]]
     elif "reliable" in tests:
-        columns["Reliable"] = ["yes" if reliable else "no" for reliable in tests["reliable"]]
+        columns["Significant"] = ["yes" if reliable else "no" for reliable in tests["reliable"]]
     return columns

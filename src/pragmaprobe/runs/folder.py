@@ -95,24 +95,27 @@ class RunFolder:
     def keep_only(self, outputs: Sequence[str]) -> None:
         """Remove the tables and figures that an earlier command wrote and this one did not: they would be stale."""
         stale = set(self.record.get("outputs", ())) - set(outputs)
-        self._set_aside_edited(stale)
+        self._set_aside_edited(dict.fromkeys(name for name in stale if name.startswith("latex/")))
         self._remove(stale)
         self.note(outputs=sorted(outputs))
 
     def export(self, files: Mapping[str, bytes]) -> None:
         """Write files that a user may go on to edit, and that are then neither replaced nor removed."""
-        self._set_aside_edited(set(files))
+        hashes = {name: digest(content.hex()) for name, content in files.items()}
+        self._set_aside_edited(hashes)
         for name, content in files.items():
             self.write(name, content)
-        hashes = {name: digest(content.hex()) for name, content in files.items()}
         self.note(exported=self.record.get("exported", {}) | hashes)
 
     @on_first
-    def _set_aside_edited(self, names: set[str]) -> None:
-        exported = self.record.get("exported", {})
-        for file in sorted(self.path.glob("latex/*.tex")):
-            name = file.relative_to(self.path).as_posix()
-            if name in names and (own := digest(file.read_bytes().hex())) != exported.get(name, own):
+    def _set_aside_edited(self, coming: Mapping[str, str | None]) -> None:
+        """`coming` has the hashes of what will take their places. Version 0.1.0 kept none for its outputs."""
+        exported, outputs = self.record.get("exported", {}), self.record.get("outputs", ())
+        for file in sorted([*self.path.glob("latex/*.tex"), *self.path.glob("*.*")]):
+            if (name := file.relative_to(self.path).as_posix()) not in coming:
+                continue
+            own = digest(file.read_bytes().hex())
+            if own not in (coming[name], exported.get(name, own if name in outputs else None)):
                 kept = file.replace(file.with_stem(f"{file.stem}-edited-{own[:6]}"))
                 say(f"{file} was edited, and is kept as {kept.name}.")
 

@@ -15,7 +15,9 @@ from pragmaprobe.caching import remembered
 from pragmaprobe.data.licences import WITH_TEXTS
 from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
+from pragmaprobe.findings.checks.studies import checks_of
 from pragmaprobe.findings.headlines.studies import first_sentence, headline_of
+from pragmaprobe.findings.methods.studies import methods_files
 from pragmaprobe.options import as_list
 from pragmaprobe.processes import on_first
 from pragmaprobe.reports.journal import Journal
@@ -31,6 +33,8 @@ from pragmaprobe.runs.settings_file import write_settings
 from pragmaprobe.storage import remove
 
 SPEC = "page.json"
+_OPTIONAL = {"headline", "checks", "methods"}
+"""In a page.json. Older runs lack them."""
 
 
 @contextmanager
@@ -47,7 +51,9 @@ def publish(run: RunFolder, study: str, analysis: Analysis, exhibits: Exhibits |
     shown, spec = _hide_texts(run, analysis.tables, _spec(study, analysis, run.record))
     draw = partial(spec.page, dict(shown), run.record, exhibits)
     result = Result(shown, spec.finding, run.path / "report.html", draw, spec.headline)
-    run.keep_only(_write(run, result, spec))
+    outputs = _write(run, result, spec)
+    run.export({name: text.encode() for name, text in spec.methods.items()})
+    run.keep_only(outputs)
     return result
 
 
@@ -121,7 +127,10 @@ def report(
 
 def _spec(study: str, analysis: Analysis, record: Mapping[str, Any]) -> ReportSpec:
     headline = analysis.headline or headline_of(study, analysis.tables, analysis.finding, record)
-    return ReportSpec(study, analysis.finding, analysis.facts, headline)
+    checks = checks_of(study, analysis.tables, record)
+    # Of plain arrays, nothing is known that a methods section would need.
+    methods = methods_files(study, analysis.tables, record) if "commands" in record else {}
+    return ReportSpec(study, analysis.finding, analysis.facts, headline, checks, methods)
 
 
 def _read(run: RunFolder) -> tuple[Tables, ReportSpec]:
@@ -131,7 +140,7 @@ def _read(run: RunFolder) -> tuple[Tables, ReportSpec]:
     stored = run.read(SPEC, remedy)
     if CODE in run.record:
         raise PragmaprobeError(f"Only the file that defines {stored.get('study')} can draw this page; {remedy}.")
-    if set(stored) - {"headline"} != {"study", "finding", "facts", "column_types"} or stored["study"] not in STUDIES:
+    if set(stored) - _OPTIONAL != {"study", "finding", "facts", "column_types"} or stored["study"] not in STUDIES:
         raise PragmaprobeError(f"{file} is damaged, or from a newer pragmaprobe; {remedy}, or upgrade.")
     types = stored.pop("column_types")
     if odd := [name for name in types if not name.isidentifier()]:

@@ -22,7 +22,9 @@ from pragmaprobe.options import RunOptions
 from pragmaprobe.progress import say
 from pragmaprobe.reports.own_page import Exhibits
 from pragmaprobe.reports.report_spec import FROM_STATES, STUDIES
+from pragmaprobe.reports.texts import EXAMPLE
 from pragmaprobe.runs.commands import run_alone, study_command
+from pragmaprobe.runs.examples import Example, stored
 from pragmaprobe.runs.folder import STAGE, RunFolder, earlier_record
 from pragmaprobe.runs.jobs import Job, Memory, carry_out, workload
 from pragmaprobe.runs.own_study import OwnContext, drop_outdated, outdated, plain_tables, require_distinct
@@ -61,6 +63,8 @@ class Study(Generic[S, T]):
     """Writes to the open folder before any job."""
     dry_run: Callable[[Run[S, T]], Tables] | None = None
     """By default, the jobs' costs."""
+    example: Callable[[Run[S, T]], Example] | None = None
+    """One item for the page, as pairs of a label and a text. It is hidden with the run's texts."""
     can_merge: bool = True
 
     def __post_init__(self) -> None:
@@ -121,6 +125,8 @@ class Study(Generic[S, T]):
         found = found if isinstance(found, Analysis) else Analysis(found)
         if self._is_own:
             found = replace(found, tables=plain_tables(found.tables, "`analyse` must give"))
+        if self.example and (example := self.example(run)):
+            found = replace(found, facts={**found.facts, EXAMPLE: stored(example)})
         note_command(run.folder, run.settings, run.sources)
         return publish(run.folder, self.name, found, self.page)
 

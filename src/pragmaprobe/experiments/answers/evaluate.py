@@ -29,6 +29,7 @@ from pragmaprobe.evaluation.human_tables import with_people
 from pragmaprobe.evaluation.model_tables import comparison_tables
 from pragmaprobe.experiments.answers.test_sets import (
     EvalSet,
+    Respondents,
     choice_tables,
     load_eval_set,
     pin_eval_set,
@@ -42,6 +43,7 @@ from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.scoring import as_items, score_branches
 from pragmaprobe.models.templated import require_untemplated
+from pragmaprobe.runs.examples import Example, options_of, put_to, seen
 from pragmaprobe.runs.jobs import Context, Job, workload
 from pragmaprobe.runs.models import Cost, LocalModel, ServedModel
 from pragmaprobe.runs.parts import Key
@@ -57,6 +59,7 @@ _FORMAT_1_ORDERS = 5
 
 @dataclass(frozen=True)
 class Inputs:
+    respondents: Respondents
     sets: list[tuple[EvalSet, QuestionSet | None]]
     """Each with the pool of its examples."""
     methods: Sequence[Any]
@@ -74,21 +77,21 @@ def evaluate(model: Models = None, *, config: Path | str | None = None, **option
 
 
 def _load(run: EvaluateRun) -> Inputs:
-    settings, asked = run.settings, respondents(run)
+    settings, models = run.settings, respondents(run)
     methods: Sequence[Any] = settings.method or (["generate"] if settings.base_url else RULES)
-    trained = training_of(asked, settings)
+    trained = training_of(models, settings)
     # None is every rotation, so that the gold takes each place. A run that began with five keeps them.
     default_orders = run.record.get("default_orders", _FORMAT_1_ORDERS) if run.record else None
     test_sets = [
-        load_eval_set(each, settings, asked, trained, settings.orders, default_orders) for each in settings.test
+        load_eval_set(each, settings, models, trained, settings.orders, default_orders) for each in settings.test
     ]
     sets = [(test_set, _example_pool(test_set, settings, trained)) for test_set in test_sets]
     jobs = [
         job
-        for model, (test_set, pool), seed in product(asked, sets, settings.seed)
+        for model, (test_set, pool), seed in product(models, sets, settings.seed)
         for job in _jobs(model, test_set, pool, methods, seed, settings)
     ]
-    return Inputs(sets, methods, default_orders, trained, jobs)
+    return Inputs(models, sets, methods, default_orders, trained, jobs)
 
 
 def _prepare(run: EvaluateRun) -> None:
@@ -153,13 +156,30 @@ def _jobs(
 def _scoring_job(model: LocalModel, key: Key, request: ScoringRequest) -> Job:
     def do(context: Context) -> None:
         # Scored apart from pmi's cue, the questions are the same job under three rules, and the cache serves two.
-        asked, cued = request.branches[: len(request.listings)], request.branches[len(request.listings) :]
-        logprobs = score_branches(context.model, asked, advance=context.advance).logprobs
+        whole, cued = request.branches[: len(request.listings)], request.branches[len(request.listings) :]
+        logprobs = score_branches(context.model, whole, advance=context.advance).logprobs
         context.save(key, request.count(logprobs + (score_branches(context.model, cued).logprobs if cued else [])))
 
     items = as_items(request.branches)
     refuse_long_items(model.meta_model, items)
     return Job([key], do, model, Cost(len(request.listings), count_nodes([item.ids for item in items])))
+
+
+def _example(run: EvaluateRun) -> Example:
+    """The rules that list the options share a prompt, and so do the others."""
+    model, (test_set, pool), settings = run.inputs.respondents[0], run.inputs.sets[0], run.settings
+    examples = draw_examples(pool, [test_set.whole], settings.shots, settings.seed[0]) if pool else []
+    listing = test_set.listings[0]
+    prompts: dict[str, str] = {}
+    for method in run.inputs.methods:
+        what = f"A question under the rule {method}"
+        if method == "generate" or isinstance(model, ServedModel):
+            label, text = put_to(model, listed_prompt(listing, examples), what)
+        else:
+            request = scoring_request(method, model.prompters[model.formats[0]], [listing], examples)
+            label, text = seen(model.name, model.meta_model, request.branches[0].prompt, what)
+        prompts.setdefault(text, label)
+    return [*((label, text) for text, label in prompts.items()), *options_of(listing.question)]
 
 
 STUDY = Study(
@@ -170,5 +190,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[lambda run: run.inputs.jobs],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
 )

@@ -14,6 +14,7 @@ from pragmaprobe.evaluation.judged_tables import audit_tables
 from pragmaprobe.experiments.answers.judges import Judge, panel
 from pragmaprobe.experiments.judge_audit import JudgeAuditSettings
 from pragmaprobe.findings.judged import audit_sentences
+from pragmaprobe.runs.examples import Example
 from pragmaprobe.runs.jobs import Job, workload
 from pragmaprobe.runs.result import Analysis, Result
 from pragmaprobe.runs.run import Run
@@ -70,6 +71,12 @@ def _questions(run: AuditRun) -> int:
     return run.settings.limit or FULL
 
 
+def _example(run: AuditRun) -> Example:
+    rows = audit_answers(1)
+    answers = [(f"The answer called {row.condition}", row.answer) for row in rows.itertuples()]
+    return [("A question", rows["question"].iloc[0]), *answers]
+
+
 STUDY = Study(
     name="judge-audit",
     settings=JudgeAuditSettings,
@@ -78,5 +85,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[_audit],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
 )

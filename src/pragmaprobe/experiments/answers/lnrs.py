@@ -18,11 +18,19 @@ from pragmaprobe.evaluation.judged_tables import Length
 from pragmaprobe.evaluation.outside_answers import outside_answers
 from pragmaprobe.experiments.answers.judges import KEYLESS_JUDGE, Judge, panel
 from pragmaprobe.experiments.answers.judging import choose_length, judge_jobs, judged_tables, judging_stage
-from pragmaprobe.experiments.answers.test_sets import EvalSet, load_eval_set, reply_jobs, respondents, training_of
+from pragmaprobe.experiments.answers.test_sets import (
+    EvalSet,
+    Respondents,
+    load_eval_set,
+    reply_jobs,
+    respondents,
+    training_of,
+)
 from pragmaprobe.experiments.answers.verdict_parts import held_answers, lost_answers, note_judged
 from pragmaprobe.experiments.lnrs import LnrsSettings
 from pragmaprobe.findings.judged import judged_finding
 from pragmaprobe.models.model import Model
+from pragmaprobe.runs.examples import Example, options_of, put_to
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.jobs import Job, workload
 from pragmaprobe.runs.models import LocalModel, ServedModel
@@ -45,6 +53,7 @@ class Inputs:
     trained: TrainingQuestions = field(default_factory=TrainingQuestions)
     outside: Sequence[tuple[dict[str, Any], pd.DataFrame]] = ()
     jobs: Sequence[Job] = ()
+    respondents: Respondents = ()
     length: Length = field(init=False)
 
 
@@ -75,7 +84,7 @@ def _load(run: LnrsRun) -> Inputs:
     outside = outside_answers(settings.answers, [(test_set.whole, test_set.sample) for test_set in test_sets])
     meta_models = {each.name: each.meta_model for each in asked if isinstance(each, LocalModel)}
     jobs = [job for model in asked for job in _jobs(model, test_sets, settings)]
-    return Inputs(judges, test_sets, meta_models, trained, outside, jobs)
+    return Inputs(judges, test_sets, meta_models, trained, outside, jobs, asked)
 
 
 def _means_own_answers(run: LnrsRun) -> bool:
@@ -172,6 +181,14 @@ def _take_in(run: RunFolder, outside: Sequence[tuple[dict[str, Any], pd.DataFram
         run.save_part(key, {"tables": packed({FREE_ANSWERS: table})})
 
 
+def _example(run: LnrsRun) -> Example:
+    """Answers that were made elsewhere had a prompt that is not known."""
+    if not run.inputs.respondents:
+        return []
+    question = run.inputs.test_sets[0].questions.questions[0]
+    return [put_to(run.inputs.respondents[0], question.text, "A question"), options_of(question)[0]]
+
+
 STUDY = Study(
     name="lnrs",
     settings=LnrsSettings,
@@ -180,5 +197,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[lambda run: run.inputs.jobs, lambda run: judging_stage(run, run.inputs.judges)],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
 )

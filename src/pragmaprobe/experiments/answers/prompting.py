@@ -19,7 +19,7 @@ from pragmaprobe.data.tidy import LAST, Tables, compared_with
 from pragmaprobe.evaluation.answering import read_replies
 from pragmaprobe.evaluation.choice_parser import first_answer
 from pragmaprobe.evaluation.method_tables import baseline_pairs, method_tables
-from pragmaprobe.evaluation.theories import METHODS, Method, load_method
+from pragmaprobe.evaluation.theories import METHODS, THEORIES, Method, load_method
 from pragmaprobe.experiments.answers.test_sets import (
     EvalSet,
     Respondents,
@@ -39,6 +39,7 @@ from pragmaprobe.models.capture import capture_items
 from pragmaprobe.models.generation.replies import RAW_CUE
 from pragmaprobe.models.prompts import PromptFormat
 from pragmaprobe.progress import Advance, ignore, say
+from pragmaprobe.runs.examples import Example, options_of, put_to
 from pragmaprobe.runs.jobs import Context, Job, workload
 from pragmaprobe.runs.models import Cost, LocalModel, ServedModel
 from pragmaprobe.runs.provenance import DATED
@@ -187,6 +188,14 @@ def _under(model: LocalModel, prompt_format: PromptFormat, method: Method, mater
     return Subject(model.name, model.meta_model, {prompt_format: items}, thinks)
 
 
+def _example(run: PromptingRun) -> Example:
+    """Under the first method, and the first theory."""
+    inputs, listing = run.inputs, run.inputs.test_sets[0].listings[0]
+    shown = dict.fromkeys([inputs.methods[0], *[each for each in inputs.methods if each.name in THEORIES][:1]])
+    prompts = [put_to(inputs.asked[0], each.around(listing.text), f"A question under {each.name}") for each in shown]
+    return [*prompts, options_of(listing.question)[0]]
+
+
 STUDY = Study(
     name="prompting",
     settings=PromptingSettings,
@@ -195,5 +204,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[lambda run: run.inputs.jobs],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
 )

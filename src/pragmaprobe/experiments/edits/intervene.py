@@ -26,8 +26,10 @@ from pragmaprobe.interventions.heads import require_heads
 from pragmaprobe.models.batching import refuse_long_items
 from pragmaprobe.models.engine.edits import require_editable
 from pragmaprobe.models.engine.tree import count_nodes
+from pragmaprobe.models.question_prompts import question_branches
 from pragmaprobe.models.sources import is_adapter
 from pragmaprobe.progress import Advance
+from pragmaprobe.runs.examples import Example, seen
 from pragmaprobe.runs.jobs import Context, Job, workload
 from pragmaprobe.runs.models import Cost, LocalModel, meta_model_of
 from pragmaprobe.runs.provenance import DATED
@@ -230,6 +232,16 @@ def _tokens(
     }
 
 
+def _example(run: InterveneRun) -> Example:
+    model, pair = run.models[0], run.inputs.sets[0].held_out[0]
+    prompts = [question_branches(model.prompters[model.formats[0]], each).prompt for each in pair.questions]
+    contexts = ("A question in its literal context", "The same in its other context")
+    return [
+        *(seen(model.name, model.meta_model, ids, what) for ids, what in zip(prompts, contexts, strict=True)),
+        *zip(("The literal reading", "The implied reading"), pair.readings, strict=True),
+    ]
+
+
 STUDY = Study(
     name="intervene",
     settings=InterveneSettings,
@@ -238,5 +250,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[lambda run: run.inputs.jobs],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
 )

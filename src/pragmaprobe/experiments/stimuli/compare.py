@@ -29,6 +29,7 @@ from pragmaprobe.experiments.stimuli.inputs import (
     pin_regions,
     planned_probe,
     require_same_base,
+    stimulus_example,
     stimulus_facts,
     stimulus_workload,
 )
@@ -190,5 +191,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[_measure],
     analyse=_analyse,
+    example=stimulus_example,
     dry_run=_dry_run,
 )

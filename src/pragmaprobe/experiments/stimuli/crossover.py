@@ -27,6 +27,7 @@ from pragmaprobe.experiments.stimuli.inputs import (
     load_inputs,
     pin_regions,
     require_same_base,
+    stimulus_example,
     stimulus_facts,
     stimulus_workload,
 )
@@ -149,5 +150,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[_measure],
     analyse=_analyse,
+    example=stimulus_example,
     dry_run=_dry_run,
 )

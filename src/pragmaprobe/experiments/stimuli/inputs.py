@@ -22,6 +22,7 @@ from pragmaprobe.models.engine.packing_check import require_sublayers
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.trainer_folders import description_hash
+from pragmaprobe.runs.examples import Example, cells_of, seen
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.models import LocalModel, meta_model_of
 from pragmaprobe.runs.provenance import DATED
@@ -169,3 +170,9 @@ def stimulus_workload(run: StimulusRun) -> Tables:
         for model in run.inputs.models
     )
     return {"data": run.inputs.materials.counts, "workload": pd.DataFrame(rows)}
+
+
+def stimulus_example(run: StimulusRun) -> Example:
+    own = run.inputs.models[0].subject
+    first = seen(own.name, own.meta_model, own.items[own.headline][0].ids, "The first row")
+    return [*cells_of(run.inputs.materials.stimuli), first]

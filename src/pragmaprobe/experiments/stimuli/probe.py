@@ -31,6 +31,7 @@ from pragmaprobe.experiments.stimuli.inputs import (
     note_text_columns,
     pin_regions,
     planned_probe,
+    stimulus_example,
     stimulus_facts,
     stimulus_workload,
 )
@@ -193,5 +194,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[_measure],
     analyse=_analyse,
+    example=stimulus_example,
     dry_run=lambda run: stimulus_workload(run) | {"detectable": planned_probe(run)},
 )

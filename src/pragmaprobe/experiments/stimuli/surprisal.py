@@ -26,6 +26,7 @@ from pragmaprobe.experiments.surprisal import SurprisalSettings
 from pragmaprobe.findings.surprisal import surprisal_sentences
 from pragmaprobe.models.surprisal import Passages, tokenized
 from pragmaprobe.models.unknown import unknown_note
+from pragmaprobe.runs.examples import Example, cells_of, seen
 from pragmaprobe.runs.jobs import Context, Job, workload
 from pragmaprobe.runs.models import Cost
 from pragmaprobe.runs.provenance import DATED
@@ -154,6 +155,13 @@ def _dry_run(run: SurprisalRun) -> Tables:
     return {"data": materials.counts, "workload": workload(run.inputs.jobs), "detectable": planned}
 
 
+def _example(run: SurprisalRun) -> Example:
+    model, stimuli = run.models[0], run.inputs.materials.stimuli
+    [first] = tokenized(model.prompters[model.formats[0]], stimuli.texts[:1], bos=run.settings.bos)
+    regions = [(f"Its region {each.name!r}", stimuli.texts[0][slice(*each.spans[0])]) for each in run.inputs.regions]
+    return [*cells_of(stimuli), seen(model.name, model.meta_model, first.ids[0], "The first row"), *regions]
+
+
 STUDY = Study(
     name="surprisal",
     settings=SurprisalSettings,
@@ -162,5 +170,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[lambda run: run.inputs.jobs],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
 )

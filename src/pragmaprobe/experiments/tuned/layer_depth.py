@@ -32,6 +32,7 @@ from pragmaprobe.findings.arms import in_full
 from pragmaprobe.findings.layer_depth import depth_finding
 from pragmaprobe.progress import say
 from pragmaprobe.reports.sources import token_notes
+from pragmaprobe.runs.examples import Example, options_of, seen
 from pragmaprobe.runs.jobs import Job, workload
 from pragmaprobe.runs.parts import Part
 from pragmaprobe.runs.provenance import DATED, describe_data
@@ -164,6 +165,13 @@ def sweep_workload(run: SweepRun) -> Tables:
     return {"data": inputs.data.counts, "workload": pd.DataFrame(rows), **judging, "detectable": detectable}
 
 
+def sweep_example(run: SweepRun) -> Example:
+    condition = run.inputs.conditions[0]
+    test = next(iter(condition.tests.values()))
+    prompt = seen(condition.model, condition.meta_model, test.whole[0].prompt, "A test question")
+    return [prompt, *options_of(test.questions.questions[0])]
+
+
 def _analyse(run: SweepRun) -> Analysis:
     tables = sweep_tables(run, varied="layers")
     return sweep_analysis(run, tables, depth_finding(tables["contrasts"]), varied="layers")
@@ -188,5 +196,6 @@ STUDY = Study(
     prepare=prepare_sweep,
     stages=STAGES,
     analyse=_analyse,
+    example=sweep_example,
     dry_run=sweep_workload,
 )

@@ -17,6 +17,7 @@ from pragmaprobe.findings.refgame import game_finding, role
 from pragmaprobe.refgame.images import described
 from pragmaprobe.refgame.tables import game_tables, parts_of
 from pragmaprobe.reports.refgame_gallery import thumbnails
+from pragmaprobe.runs.examples import Example
 from pragmaprobe.runs.result import Analysis, Result
 from pragmaprobe.runs.settings import Models, matched
 from pragmaprobe.runs.study import Study
@@ -76,6 +77,15 @@ def _dry_run(run: GameRun) -> Tables:
     return {"data": plan.materials.counts, "workload": plan.workload(), "detectable": detectable}
 
 
+def _example(run: GameRun) -> Example:
+    return [
+        (
+            "The instruction that came with each image; the rounds below show images and captions",
+            run.settings.instruction,
+        )
+    ]
+
+
 STUDY = Study(
     name="refgame",
     settings=RefgameSettings,
@@ -84,5 +94,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=[speaking_jobs, listening_jobs],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
 )

@@ -18,6 +18,7 @@ from pragmaprobe.experiments.tuned.recipes import pin_recipes, recipe_of
 from pragmaprobe.findings.training import rising_loss, too_long, tune_finding
 from pragmaprobe.models.memory import held_bytes
 from pragmaprobe.progress import say
+from pragmaprobe.runs.examples import Example, options_of, seen
 from pragmaprobe.runs.jobs import Context, Job
 from pragmaprobe.runs.models import Cost
 from pragmaprobe.runs.provenance import DATED, describe_data
@@ -140,6 +141,12 @@ def _dry_run(run: TuneRun) -> Tables:
     }
 
 
+def _example(run: TuneRun) -> Example:
+    own = run.inputs
+    prompt = seen(own.base.name, own.base.meta_model, own.questions.questions[0].prompt, "A training question")
+    return [prompt, *options_of(own.sample.questions[own.questions.places[0]])]
+
+
 STUDY = Study(
     name="tune",
     settings=TuneSettings,
@@ -148,6 +155,7 @@ STUDY = Study(
     prepare=_prepare,
     stages=[_tune],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
     can_merge=False,
 )

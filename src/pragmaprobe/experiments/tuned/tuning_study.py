@@ -29,6 +29,7 @@ from pragmaprobe.experiments.tuned.layer_depth import (
     load_sweep,
     prepare_sweep,
     sweep_analysis,
+    sweep_example,
     sweep_facts,
     sweep_tables,
     sweep_workload,
@@ -205,5 +206,6 @@ STUDY = Study(
     prepare=_prepare,
     stages=STAGES,
     analyse=_analyse,
+    example=sweep_example,
     dry_run=_dry_run,
 )

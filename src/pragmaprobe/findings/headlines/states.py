@@ -34,7 +34,7 @@ def crossover_headline(tables: Tables) -> str:
     factors = [brief(each, "one factor") for each in tables["distances"]["factor"].unique()]
     if len(factors) < 2:
         return "With one factor there can be no crossover; the figure shows how far apart its levels lie at each layer."
-    rows = where(headlines(first_seed(tables)["crossovers"]), space=HEADLINE_SPACE)
+    rows = main_crossovers(tables)
     if (claimed := rows[rows["claimed"]]).empty:
         place = model_of(rows.iloc[0], rows) if rows["model"].nunique() == 1 else "any of the models"
         doubt = "a clear crossover is ruled out" if (rows["verdict"] == NO_EFFECT).all() else "that is inconclusive"
@@ -49,11 +49,15 @@ def crossover_headline(tables: Tables) -> str:
         )
     elif untested:
         checks = "some controls give no verdict"
-    place = _place(top)
     count = counted(len(claimed), len(rows), "cases cross" if "region" in top else "models cross")
     crossing = f"{factors[1]} overtakes {factors[0]} at layer {top['layer']}"
     crossing += " temporarily" if pd.notna(top["reverts"]) else ""
-    return f"In {model_of(top, rows)}{place}, {crossing}{count}; {checks}."
+    return f"{model_in_view(top, rows)}, {crossing}{count}; {checks}."
+
+
+def main_crossovers(tables: Tables) -> pd.DataFrame:
+    """A row for each model and region, in the view that is fixed in advance."""
+    return where(headlines(first_seed(tables)["crossovers"]), space=HEADLINE_SPACE)
 
 
 def _failed_controls(controls: pd.DataFrame, row: pd.Series) -> tuple[list[str], list[str]]:
@@ -68,34 +72,45 @@ def probe_headline(every_seed: Tables) -> str:
     """Of the last model and the first region, on the strictest split. It counts layers, and picks none."""
     tables = first_seed(every_seed)
     if "probes" not in tables:
-        rows = where(headlines(tables["correlations"]), measure=REGRESSION, statistic="pearson")
-        rows = _one_curve(rows, ["rating"])
+        rows = main_rating_curve(tables)
         return (
-            f"In {model_of(rows.iloc[0], tables['correlations'])}{_place(rows.iloc[0])}, the hidden states predict "
+            f"{model_in_view(rows.iloc[0], tables['correlations'])}, the hidden states predict "
             f"{brief(rows['rating'].iloc[0], 'the rating')} on unseen items at {(rows['band_low'] > 0).sum()} of "
             f"{len(rows)} layers; the comparisons with baselines follow."
         )
-    rows = headlines(tables["probes"])
-    split = next((each for each in _STRICTNESS if each in set(rows["split"])), rows["split"].iloc[0])
-    factor = "intent" if "intent" in set(rows["factor"]) else rows["factor"].iloc[0]
-    rows = _one_curve(where(rows, split=split, factor=factor), ["probe"])
-    top = rows.iloc[0]
-    subject = f"In {model_of(top, tables['probes'])}{_place(top)}, a probe"
+    rows = main_probe_curve(tables)
+    factor, subject = rows["factor"].iloc[0], f"{model_in_view(rows.iloc[0], tables['probes'])}, a probe"
     if (rows["band_high"] < rows["chance"]).any():
         return f"{subject} scores significantly below chance, so its scores cannot be trusted; check the groups."
     if not (above := rows["above_chance"].sum()):
         return f"{subject} does not read {brief(factor, 'the factor')} above chance at any layer; {null_clause(rows)}."
-    key = top[[each for each in ("model", "prompt_format", "region", "probe", "split", "factor") if each in top]]
     clauses = []
     for baseline, label in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
-        if len(lead := rows_of(tables, "advantages", baseline=baseline, **key)):
+        if len(lead := rows_of(tables, "advantages", baseline=baseline, **curve_key(rows))):
             clauses.append(f"{label} at {(lead['band_low'] > 0).sum() or 'none'}")
     rivals = f"; it beats {listed(clauses)}" if clauses else ""
     return f"{subject} reads {brief(factor, 'the factor')} above chance at {above} of {len(rows)} layers{rivals}."
 
 
-def _place(row: pd.Series) -> str:
-    return "" if row.get("region", LAST) == LAST else f" at {brief(row['region'], 'one region')!r}"
+def main_probe_curve(tables: Tables) -> pd.DataFrame:
+    rows = headlines(tables["probes"])
+    split = next((each for each in _STRICTNESS if each in set(rows["split"])), rows["split"].iloc[0])
+    factor = "intent" if "intent" in set(rows["factor"]) else rows["factor"].iloc[0]
+    return _one_curve(where(rows, split=split, factor=factor), ["probe"])
+
+
+def main_rating_curve(tables: Tables) -> pd.DataFrame:
+    return _one_curve(where(headlines(tables["correlations"]), measure=REGRESSION, statistic="pearson"), ["rating"])
+
+
+def curve_key(rows: pd.DataFrame) -> pd.Series:
+    return rows.iloc[0].filter(["model", "prompt_format", "region", "probe", "split", "factor"])
+
+
+def model_in_view(row: pd.Series, table: pd.DataFrame) -> str:
+    """The opening of a sentence: "In MODEL", with the region if the run names one."""
+    region = "" if row.get("region", LAST) == LAST else f" at {brief(row['region'], 'one region')!r}"
+    return f"In {model_of(row, table)}{region}"
 
 
 def _one_curve(rows: pd.DataFrame, firsts: list[str]) -> pd.DataFrame:
@@ -171,8 +186,7 @@ def intervene_headline(tables: Tables) -> str:
         return f"{subject}; no direction was edited, so the run does not show whether it uses one."
     if claims["shuffles"].min() < FEWEST_SHUFFLES:
         return f"{subject}; the edits have too few shuffled controls for a verdict on whether it uses intent."
-    # Steering and patching should move the answer, and erasure and ablation narrow the separation.
-    expected = claims["method"].isin(["steer", "patch"]) == (claims["effect"] > 0)
+    expected = expected_sign(claims) * claims["effect"] > 0
     if (found := claims[claims["reliable"] & expected]).empty:
         doubt = "" if (claims["verdict"] == NO_EFFECT).all() else "; that is inconclusive"
         return f"{subject}, but no edit of the intent direction has the expected effect beyond shuffled labels{doubt}."
@@ -181,3 +195,8 @@ def intervene_headline(tables: Tables) -> str:
         f"{subject}; the intent direction beats shuffled labels under {methods} ({len(found)} of {len(claims)} "
         f"tests), and outdoes form in {found['beats_form'].sum()}."
     )
+
+
+def expected_sign(claims: pd.DataFrame) -> pd.Series:
+    """Steering and patching should move the answer, and erasure and ablation narrow the separation."""
+    return claims["method"].isin(["steer", "patch"]).map({True: 1, False: -1})

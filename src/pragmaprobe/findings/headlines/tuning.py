@@ -6,7 +6,7 @@ from pragmaprobe.data.tidy import EFFECT, FROM_CONTEXT, WITHOUT_CONTEXT, Tables,
 from pragmaprobe.findings.headlines.phrases import brief, counted, effects, null_clause
 from pragmaprobe.findings.training import first_and_last, rising_loss
 
-_SAME_ARM = ("model", "prompt_format", "train", "objective", "lora", "layers", "step", "dataset")
+SAME_ARM = ("model", "prompt_format", "train", "objective", "lora", "layers", "step", "dataset")
 
 
 def depth_headline(tables: Tables) -> str:
@@ -70,10 +70,9 @@ def compare_headline(tables: Tables) -> str:
         )
     if tables["similarity"]["shift"].eq(0).all():
         return "The models have the same hidden states as the base, at every layer."
-    if (probes := rows_of(tables, "probe_changes")).empty:
+    if (probes := main_probe_changes(tables)).empty:
         return "The hidden states differ from the base's; no probe could test whether a factor became easier to read."
-    factor = "intent" if "intent" in set(probes["factor"]) else probes["factor"].iloc[-1]
-    probes, name = where(probes, factor=factor), brief(factor, "the factor")
+    name = brief(probes["factor"].iloc[0], "the factor")
     if (found := effects(probes, "change")).empty:
         return f"At no layer does a probe read {name} significantly otherwise than in the base; {null_clause(probes)}."
     up, down = (found.loc[sign * found["change"] > 0, "layer"].nunique() for sign in (1, -1))
@@ -83,11 +82,23 @@ def compare_headline(tables: Tables) -> str:
     )
 
 
-def game_headline(tables: Tables, chooser: str) -> str:
-    """`chooser` is the listener that chose the training pairs."""
+def main_probe_changes(tables: Tables) -> pd.DataFrame:
+    """Those of intent, or else of the last factor."""
+    if (probes := rows_of(tables, "probe_changes")).empty:
+        return probes
+    return where(probes, factor="intent" if "intent" in set(probes["factor"]) else probes["factor"].iloc[-1])
+
+
+def fair_wins(tables: Tables) -> pd.DataFrame:
+    """In random pools, at the lowest seed, and without the speaker that a listener helped."""
     wins = where(tables["wins"], distractors="random", seed=tables["wins"]["seed"].min())
     wins = wins[~wins[["speaker", "versus"]].eq("rerank").any(axis=1)]
-    wins = wins.assign(difference=wins["win_rate"] - 0.5)
+    return wins.assign(difference=wins["win_rate"] - 0.5)
+
+
+def game_headline(tables: Tables, chooser: str) -> str:
+    """`chooser` is the listener that chose the training pairs."""
+    wins = fair_wins(tables)
     own, others = where(wins, listener=chooser), wins[wins["listener"] != chooser]
     if (found := effects(own)).empty:
         return f"No speaker significantly beat another for the first listener; {null_clause(own)}."
@@ -104,7 +115,7 @@ def game_headline(tables: Tables, chooser: str) -> str:
 
 def _gain(tests: pd.DataFrame, gains: pd.DataFrame, name: str) -> str:
     top = gains.iloc[0]
-    same = tests.merge(gains.iloc[:1][[each for each in _SAME_ARM if each in gains]])
+    same = tests.merge(gains.iloc[:1][[each for each in SAME_ARM if each in gains]])
     most = " most" if len(where(tests, metric="accuracy")) > 1 else ""
     said = f"{name} helped{most}: {100 * top['difference']:+.1f} points on {brief(top['dataset'], 'one test set')}"
     harm = ", and some accuracy fell" if len(effects(where(tests, metric="accuracy"), sign=-1)) else ""

@@ -1,0 +1,129 @@
+"""The checks of the studies that tune, and of `compare`."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from pragmaprobe.data.tidy import EFFECT, FROM_CONTEXT, NO_EFFECT, Tables, rows_of, where
+from pragmaprobe.findings.checks.answers import audit_checks
+from pragmaprobe.findings.checks.outcomes import Check, holds, shown, tested, tested_by_layer
+from pragmaprobe.findings.headlines.phrases import effects
+from pragmaprobe.findings.headlines.tuning import SAME_ARM, fair_wins, main_probe_changes
+from pragmaprobe.findings.training import rising_loss
+
+_CEILING = 0.95
+
+
+def depth_checks(tables: Tables) -> Iterator[Check]:
+    yield _training(tables)
+    yield from _gains(tables)
+    yield _seeds(where(tables["contrasts"], versus="base"))
+    ranges = tables["arms"].drop_duplicates(["model", "objective", "lora", "layers"])
+    if ranges["layers"].nunique() > 1:
+        claim = "Some ranges tune equally many weights, so that their place can be told from their size."
+        is_matched = ranges.duplicated(["model", "objective", "lora", "trainable_parameters"]).any()
+        yield Check(claim, "passed") if is_matched else Check(claim, "not run", "Add such ranges with --window.")
+    yield from audit_checks(tables)
+
+
+def tuning_checks(tables: Tables) -> Iterator[Check]:
+    yield _training(tables)
+    yield _search(tables)
+    yield from _gains(tables)
+    if len(rivals := where(tables["contrasts"], metric="accuracy", objective="dpo", versus="sft")):
+        yield tested("DPO is more accurate than SFT, as in the paper.", rivals, "comparisons")
+    yield _seeds(where(tables["contrasts"], versus="base"))
+    yield _retention(tables)
+    yield from audit_checks(tables)
+
+
+def tune_checks(tables: Tables) -> Iterator[Check]:
+    yield _training(tables)
+    yield Check("The tuned model does better on unseen questions.", "not run", "Test it with evaluate or compare.")
+
+
+def compare_checks(tables: Tables) -> Iterator[Check]:
+    if len(rows_of(tables, "contrasts")):
+        yield from _gains(tables)
+    else:
+        yield Check("The models answer differently.", "not run", "No questions were asked; add --test.")
+    if len(probes := main_probe_changes(tables)):
+        claim = f"A probe reads {probes['factor'].iloc[0]} better or worse than in the base, in some model."
+        yield tested_by_layer(claim, probes, None)
+    tests = rows_of(tables, "model_contrasts")
+    if len(tests) and len(rivals := tests[tests["against"].isin(tests["model"])]):
+        check = tested("The tuned conditions differ from each other in some measure.", rivals, "tests", None)
+        yield check._replace(outcome="passed") if check.outcome == "in part" else check
+    if len(tests):
+        yield _seeds(tests.assign(seeds=tests["runs"]))
+
+
+def game_checks(tables: Tables, chooser: str) -> Iterator[Check]:
+    """`chooser` is the listener that chose the training pairs."""
+    yield _training(tables)
+    yield _search(tables)
+    base = where(tables["recall"], speaker="base", listener=chooser, distractors="random", k=1)
+    claim = f"The base finds under {_CEILING:.0%} of the images, which leaves room for a gain."
+    yield holds(claim, [base["recall"].max() < _CEILING], "", "Use a larger --pool, or harder images.")
+    wins = where(fair_wins(tables), versus="base")
+    claim = "Tuning beats the base for the listener that chose the training pairs."
+    yield tested(claim, where(wins, listener=chooser), "speakers")
+    claim, others = "Tuning beats the base for another listener too.", wins[wins["listener"] != chooser]
+    yield tested(claim, others, "tests") if len(others) else Check(claim, "not run", "Add a --listener.")
+
+
+def _training(tables: Tables) -> Check:
+    claim = "Training outlasted its warm-up, and the loss did not rise."
+    if (tables["arms"]["steps"] <= tables["arms"]["warmup_steps"]).any():
+        return Check(claim, "failed", "It ended inside its warm-up. Train on more questions, or shorten the warm-up.")
+    if rising_loss(tables["training"]):
+        return Check(claim, "failed", "A loss rose. Try a lower --learning-rate, or more questions.")
+    return Check(claim, "passed")
+
+
+def _search(tables: Tables) -> Check:
+    claim = "Each method has its best learning rate, found on other items than the test's."
+    if (search := rows_of(tables, "search")).empty:
+        return Check(claim, "not run", "The rate was given, and may suit one method better.")
+    if search["inside_warmup"].any():
+        return Check(claim, "inconclusive", "The search's trials ended inside their warm-up.")
+    check = shown(claim, ~search.loc[search["chosen"], "at_an_end"], "searches")
+    reason = " A chosen rate lies at an end of the search, so a better one may lie beyond it."
+    return check if check.outcome == "passed" else check._replace(detail=(check.detail + reason).strip())
+
+
+def _gains(tables: Tables) -> Iterator[Check]:
+    tests = tables["contrasts"]
+    tests = where(tests, versus="base") if "layers" in tests else tests
+    accuracy = where(tests, metric="accuracy")
+    yield tested("Tuning raises accuracy.", accuracy, "comparisons with the base")
+    if len(gains := effects(accuracy, sign=1)):
+        claim = "The gain needs the situation: it is larger than with the options alone."
+        rest = where(tests, metric=FROM_CONTEXT).merge(gains[[each for each in (*SAME_ARM, "seeds") if each in gains]])
+        yield tested(claim, rest, "gains") if len(rest) else Check(claim, "not run", "For that, use a new --out.")
+    pairs = rows_of(tables, "pair_tests")
+    if len(pairs) and len(
+        pairs := pairs.merge(accuracy[[each for each in SAME_ARM if each in pairs]].drop_duplicates())
+    ):
+        claim = "Where only the context changes, the tuned model's answer changes with it, and rightly."
+        yield tested(claim, pairs, "tests")
+
+
+def _seeds(tests: pd.DataFrame) -> Check:
+    claim = "The tests allow for the luck of training, by several seeds."
+    if (fewest := tests["seeds"].min()) < 2:
+        return Check(claim, "not run", "With one seed, a result holds for that very training run.")
+    return Check(
+        claim, "passed", f"Each method has {fewest} seeds{'' if tests['seeds'].max() == fewest else ' or more'}."
+    )
+
+
+def _retention(tables: Tables) -> Check:
+    claim = "General ability is kept."
+    if (rows := rows_of(tables, "retention")).empty:
+        return Check(claim, "not run", "Add --retention.")
+    rows = rows[rows["layers"] != "base"]
+    effect = rows["verdict"] == EFFECT
+    if (fell := effect & (rows["difference"] < 0)).any():
+        return Check(claim, "failed", f"It fell significantly in {fell.sum()} of {len(rows)} tests.")
+    return shown(claim, effect | (rows["verdict"] == NO_EFFECT), "tests")

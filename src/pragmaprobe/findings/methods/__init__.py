@@ -1,0 +1,1 @@
+"""A run's methods section and its references, from what the run really did."""
