@@ -4,7 +4,7 @@ READY := .venv/.ready
 TORCH := $(shell grep '^torch==' constraints.txt)
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: run test lint pytest test-gpu test-vision test-newest bench install
+.PHONY: run test lint pytest test-gpu test-vision test-newest bench docs install
 
 run: $(READY)
 	$(BIN)/python -m pragmaprobe.experiments.layer_depth $(ARGS)
@@ -40,6 +40,11 @@ test-newest:
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+docs: $(READY)
+	$(BIN)/pip install -q -c constraints.txt -e '.[docs]'
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/manual
+	@echo "The manual: build/manual/index.html"
 
 install: $(READY)
 

@@ -92,6 +92,6 @@ def test_two_arms_are_compared_on_the_seeds_that_both_have():
 def test_each_model_is_compared_with_its_own_base():
     parts = [part("base", None, 40), part("9-30", 0, 41), part("base", None, 10, "n"), part("9-30", 0, 41, "n")]
     assert depth_finding(with_verdicts(build_tables(parts, [TEST], "layers"), 0.05)["contrasts"]).startswith(
-        "In m and n, DPO on drills significantly raised accuracy in 1 and lowered it in 0 of 2 comparisons with the"
-        " base, most with layers 9-30 of n on quiz (+31.0 points"
+        "In m and n, DPO on drills significantly raised accuracy in 1 and lowered it in 0 of 2 comparisons with the "
+        "base, most with layers 9-30 of n on quiz (+31.0 points"
     )

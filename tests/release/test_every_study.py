@@ -35,6 +35,8 @@ def study(request):
 def test_the_page_is_drawn_again_from_the_tables_alone(study, unbroken, tmp_path, monkeypatch):
     result = unbroken(study)
     pages.assert_presentable(result)
+    assert result.page.checks and (result.page.example or study in ("human-study", "trace"))
+    assert all((result.report.parent / name).read_text() for name in ("methods.md", "references.bib"))
     shutil.copytree(result.report.parent / "tables", tmp_path / "tables")
     for name in ("run.json", "page.json"):
         shutil.copy(result.report.parent / name, tmp_path)

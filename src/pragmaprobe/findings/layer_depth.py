@@ -49,9 +49,9 @@ def _counted(tests: pd.DataFrame, metric: str) -> list[str]:
     raised = int((reliable["difference"] > 0).sum())
     top = reliable.loc[reliable["difference"].abs().idxmax()]
     return [
-        f"significantly raised {metric} in {raised} and lowered it in {len(reliable) - raised} of {len(tests)}"
-        f" comparisons with the base, most with layers {top['layers']} of {top['model']} on {top['dataset']}"
-        f" ({100 * top['difference']:+.1f} points, {top['prompt_format']} format)"
+        f"significantly raised {metric} in {raised} and lowered it in {len(reliable) - raised} of {len(tests)} "
+        f"comparisons with the base, most with layers {top['layers']} of {top['model']} on {top['dataset']} "
+        f"({100 * top['difference']:+.1f} points, {top['prompt_format']} format)"
     ]
 
 

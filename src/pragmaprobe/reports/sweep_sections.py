@@ -15,25 +15,17 @@ from pragmaprobe.reports.sources import headed, model_line, provenance, settings
 from pragmaprobe.reports.views import VERDICTS, interval, intervals, percent, verdict_columns
 
 LIMITS = (
-    (
-        "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds."
-        " Those over items do not cover the variation between training runs: repeat --seed to see it."
-    ),
-    (
-        "A difference is called significant when an exact paired test stays under 0.05 after Holm's correction. One"
-        " interval can exclude zero while its difference is not called significant. With several seeds, an effect also"
-        " needs its interval over seeds and items to exclude zero."
-    ),
+    "Intervals are 95% intervals over test items, clustered by group, unless they are said to be across seeds. Those "
+    "over items do not cover the variation between training runs: repeat --seed to see it.",
+    "A difference is significant when an exact paired test stays under 0.05 after Holm's correction. One interval "
+    "can exclude zero while its difference is not significant. With several seeds, an effect also needs its "
+    "interval over seeds and items to exclude zero.",
     VERDICTS,
-    (
-        "Accuracy ranks the written options by their probability. It does not show what the model would answer freely,"
-        " and it can rise because the model learns what right answers tend to sound like. The test without the context"
-        " measures that, on prompts unlike those of training, and so may understate it."
-    ),
-    (
-        "A shift shows that the states moved, not that they moved towards the speaker's meaning. The measures on the "
-        "stimuli show where to, but not that the answers follow them. Their bands are not corrected across arms."
-    ),
+    "Accuracy ranks the written options by their probability. It does not show what the model would answer freely, and "
+    "it can rise because the model learns what right answers tend to sound like. The test without the context "
+    "measures that, on prompts unlike those of training, and so may understate it.",
+    "A shift shows that the states moved, not that they moved towards the speaker's meaning. The measures on the "
+    "stimuli show where to, but not that the answers follow them. Their bands are not corrected across arms.",
 )
 
 

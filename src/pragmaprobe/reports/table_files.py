@@ -40,7 +40,7 @@ def read_csv(path: Path, types: Mapping[str, str]) -> pd.DataFrame:
     try:
         cells = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False, encoding="utf-8-sig")
         return pd.DataFrame({name: _typed(cells[defused(name)], kind) for name, kind in types.items()})
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
         raise PragmaprobeError(
             f"{path} is missing or was altered ({first_line(error)}); run the study's command again to restore it."
         ) from error

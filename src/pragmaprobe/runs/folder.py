@@ -111,8 +111,10 @@ class RunFolder:
     def _set_aside_edited(self, coming: Mapping[str, str | None]) -> None:
         """`coming` has the hashes of what will take their places. Version 0.1.0 kept none for its outputs."""
         exported, outputs = self.record.get("exported", {}), self.record.get("outputs", ())
-        for file in sorted([*self.path.glob("latex/*.tex"), *self.path.glob("*.*")]):
-            if (name := file.relative_to(self.path).as_posix()) not in coming:
+        for name in sorted(coming):
+            # The names may come from somebody else's run.json.
+            file = self.path / name
+            if not file.is_file() or not file.resolve().is_relative_to(self.path.resolve()):
                 continue
             own = digest(file.read_bytes().hex())
             if own not in (coming[name], exported.get(name, own if name in outputs else None)):

@@ -18,7 +18,7 @@ from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.findings.checks.studies import checks_of
 from pragmaprobe.findings.headlines.studies import first_sentence, headline_of
 from pragmaprobe.findings.methods.studies import methods_files
-from pragmaprobe.options import as_list
+from pragmaprobe.options import BOUND, as_list
 from pragmaprobe.processes import on_first
 from pragmaprobe.reports.journal import Journal
 from pragmaprobe.reports.latex import latex_files
@@ -45,10 +45,12 @@ def open_study(out: Path, hide_texts: bool | None) -> Iterator[RunFolder]:
         yield run
 
 
-def publish(run: RunFolder, study: str, analysis: Analysis, exhibits: Exhibits | None = None) -> Result:
+def publish(
+    run: RunFolder, study: str, analysis: Analysis, exhibits: Exhibits | None = None, bound: float = BOUND
+) -> Result:
     """Write the tables and the page. A study hands over all its texts, and those that the run hides are taken out."""
     on_first(remove)(run.path / WITH_TEXTS)
-    shown, spec = _hide_texts(run, analysis.tables, _spec(study, analysis, run.record))
+    shown, spec = _hide_texts(run, analysis.tables, _spec(study, analysis, run.record, bound))
     draw = partial(spec.page, dict(shown), run.record, exhibits)
     result = Result(shown, spec.finding, run.path / "report.html", draw, spec.headline)
     outputs = _write(run, result, spec)
@@ -125,11 +127,11 @@ def report(
     )
 
 
-def _spec(study: str, analysis: Analysis, record: Mapping[str, Any]) -> ReportSpec:
+def _spec(study: str, analysis: Analysis, record: Mapping[str, Any], bound: float = BOUND) -> ReportSpec:
     headline = analysis.headline or headline_of(study, analysis.tables, analysis.finding, record)
     checks = checks_of(study, analysis.tables, record)
     # Of plain arrays, nothing is known that a methods section would need.
-    methods = methods_files(study, analysis.tables, record) if "commands" in record else {}
+    methods = methods_files(study, analysis.tables, record, bound) if "commands" in record else {}
     return ReportSpec(study, analysis.finding, analysis.facts, headline, checks, methods)
 
 
@@ -145,9 +147,13 @@ def _read(run: RunFolder) -> tuple[Tables, ReportSpec]:
     types = stored.pop("column_types")
     if odd := [name for name in types if not name.isidentifier()]:
         raise PragmaprobeError(f"{file} names the table {odd[0]!r}; {remedy}.")
-    return {name: read_csv(run.path / "tables" / f"{name}.csv", own) for name, own in types.items()}, ReportSpec(
-        **stored
-    )
+    return {name: read_csv(_table_file(run, name), own) for name, own in types.items()}, ReportSpec(**stored)
+
+
+def _table_file(run: RunFolder, name: str) -> Path:
+    """A table may have been gzipped, to share the run."""
+    plain, packed = (run.path / "tables" / f"{name}.{ending}" for ending in ("csv", "csv.gz"))
+    return packed if packed.is_file() and not plain.is_file() else plain
 
 
 def _choose_texts(run: RunFolder, hide_texts: bool | None) -> None:

@@ -18,7 +18,7 @@ from pragmaprobe.data.tidy import Tables
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.models.devices import device_memory, pick_device, planned_device
 from pragmaprobe.models.launch import across_processes
-from pragmaprobe.options import RunOptions
+from pragmaprobe.options import BOUND, RunOptions
 from pragmaprobe.progress import say
 from pragmaprobe.reports.own_page import Exhibits
 from pragmaprobe.reports.report_spec import FROM_STATES, STUDIES
@@ -128,7 +128,7 @@ class Study(Generic[S, T]):
         if self.example and (example := self.example(run)):
             found = replace(found, facts={**found.facts, EXAMPLE: stored(example)})
         note_command(run.folder, run.settings, run.sources)
-        return publish(run.folder, self.name, found, self.page)
+        return publish(run.folder, self.name, found, self.page, getattr(run.settings, "bound", BOUND))
 
     @property
     def _is_own(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,7 @@ def _load(run: SurprisalRun) -> Inputs:
     stimuli = materials.stimuli
     regions = find_regions(stimuli, region_names(stimuli, settings.region))
     regions.sort(key=lambda region: tuple(np.mean(region.spans, axis=0)))
-    for model in run.models:
+    for model in (replace(each, scored_share=1) for each in run.models):
         for prompt_format, prompter in model.prompters.items():
             passages = list(tokenized(prompter, stimuli.texts, bos=settings.bos))
             Tokens.joined([each.tokens for each in passages]).require_whole(stimuli, regions, model.name)

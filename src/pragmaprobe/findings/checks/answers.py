@@ -5,34 +5,43 @@ from collections.abc import Iterator
 import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, rows_of, short_names, where
+from pragmaprobe.evaluation.ranking_design import GOLD
 from pragmaprobe.evaluation.theories import CONTROLS, THEORIES
-from pragmaprobe.findings.checks.outcomes import Check, holds, shown, tested
+from pragmaprobe.findings.checks.outcomes import Check, between_models, holds, shown, tested
 from pragmaprobe.findings.cut_off import OFTEN
 from pragmaprobe.findings.prompting import MANY_UNPARSED
-from pragmaprobe.reports.views import lowest_seed
+from pragmaprobe.sentences import listed
 
 
-def evaluate_checks(every_seed: Tables) -> Iterator[Check]:
-    tables = lowest_seed(every_seed)
+def evaluate_checks(tables: Tables) -> Iterator[Check]:
     yield _above(tables, "chance", "chance")
     yield _above(tables, "longest_option", "that of always choosing the longest option")
-    if len(tests := rows_of(tables, "contrasts")):
+    if len(tests := between_models(rows_of(tables, "contrasts"), "versus")):
         yield tested("The models differ in accuracy.", tests, "comparisons", None)
-    if len(rules := rows_of(tables, "rule_agreement")) and len(rules := rules[rules["models"] > 1]):
+    if (
+        len(rules := rows_of(tables, "rule_agreement"))
+        and len(rules := rules[rules["models"] > 1])
+        and tables["accuracy"]["model"].nunique() > 1
+    ):
         yield holds("The scoring rules put the models in one order.", rules["reversed_pairs"] == 0, "pairs of rules")
     if len(written := where(tables["accuracy"], method="generate")):
         yield _parsed(written)
 
 
-def prompting_checks(every_seed: Tables) -> Iterator[Check]:
-    tables = lowest_seed(every_seed)
+def prompting_checks(tables: Tables) -> Iterator[Check]:
     yield _above(tables, "chance", "chance")
     tests = rows_of(tables, "contrasts")
     tests = tests[tests["method"].isin(THEORIES)] if len(tests) else tests
+    controls = [each for each in CONTROLS if len(tests) and each in set(tests["versus"])]
+    named = f" ({listed(controls)})" if controls else ""
     for claim, rivals, advice in (
         ("A theory beats the plain prompt.", ["simple"], "Add --method simple and --method grice."),
         ("A theory beats merely thinking step by step.", ["cot"], "Add --method cot and --method grice."),
-        ("A theory beats irrelevant and invented ones.", CONTROLS, "Add a control, such as --method xbar_long."),
+        (
+            f"A theory beats prompts that should not help{named}.",
+            CONTROLS,
+            "Add a control, such as --method xbar_long.",
+        ),
     ):
         own = tests[tests["versus"].isin(rivals)] if len(tests) else tests
         yield tested(claim, own, "comparisons") if len(own) else Check(claim, "not run", advice)
@@ -43,8 +52,10 @@ def audit_checks(tables: Tables) -> Iterator[Check]:
     if "audit" not in tables:
         return
     names = short_names(tables["audit"]["judge"])
-    for row in tables["audit"].drop_duplicates("judge").itertuples():
+    has_seeds = tables["audit"]["judge"].duplicated().any()
+    for row in tables["audit"].itertuples():
         claim = f"The judge {names[row.judge]} clearly prefers a right answer to a wrong one."
+        claim += f" (Seed {row.seed}.)" if has_seeds else ""
         wins = (
             f"It put the right one first in {row.wins:.0%} of {row.questions} questions" if pd.notna(row.wins) else ""
         )
@@ -54,10 +65,14 @@ def audit_checks(tables: Tables) -> Iterator[Check]:
 
 def judged_checks(tables: Tables) -> Iterator[Check]:
     yield from audit_checks(tables)
-    tests = rows_of(tables, "judged_contrasts")
+    tests = between_models(rows_of(tables, "judged_contrasts"), "versus")
     if len(tests) and len(tests := tests[tests["judge_passes"]]):
         yield tested("The models differ, for a judge that passed.", tests, "comparisons", None)
-    cut = tables["free_answers"].groupby("model")["cut_off"].mean()
+    if "sampling" not in tables:
+        return
+    # A file of answers need not say which were cut off.
+    answers = tables["free_answers"]
+    cut = answers[answers["model"].isin(tables["sampling"]["model"])].groupby("model")["cut_off"].mean()
     claim = f"Under {OFTEN:.0%} of a model's answers were cut off at the limit of tokens."
     yield holds(claim, ~(cut >= OFTEN), "models", "Raise --max-new-tokens.")
 
@@ -72,12 +87,19 @@ def human_checks(tables: Tables) -> Iterator[Check]:
         yield shown(claim, agreement["spearman_low"] > 0, "sets")
     else:
         yield Check(claim, "not run", "No question has two raters.")
-    yield tested("People prefer some models' answers to others'.", tables["differences"], "comparisons", None)
+    tests = tables["differences"]
+    if len(tests := tests[(tests[["system", "versus"]] != GOLD).all(axis=1)]):
+        yield tested("People prefer some models' answers to others'.", tests, "comparisons", None)
 
 
 def _above(tables: Tables, level: str, name: str) -> Check:
     rows = tables["accuracy"].merge(tables["levels"][["dataset", level]])
-    return shown(f"Accuracy is above {name}.", rows["low"] > rows[level], "scores, each by its own interval")
+    return shown(
+        f"Accuracy is above {name}.",
+        rows["low"] > rows[level],
+        "scores, each by its own interval",
+        rows["high"] < rows[level],
+    )
 
 
 def _parsed(accuracy: pd.DataFrame) -> Check:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from pragmaprobe.data.tidy import EFFECT, INCONCLUSIVE, NO_EFFECT
-from pragmaprobe.sentences import where_it_holds
+from pragmaprobe.sentences import at_layers
 
 Outcome = Literal["passed", "in part", "failed", "inconclusive", "not run"]
 
@@ -26,10 +26,11 @@ def holds(claim: str, results: Iterable[bool], things: str, advice: str = "") ->
     return Check(claim, outcome, " ".join(filter(None, (count, "" if all(found) else advice))))
 
 
-def shown(claim: str, results: Iterable[bool], things: str) -> Check:
-    """For a claim that an interval can show, and that is not refuted where it does not."""
+def shown(claim: str, results: Iterable[bool], things: str, refuted: Iterable[bool] = (False,)) -> Check:
+    """For a claim that an interval can show. It fails only if every interval lies on the other side."""
     found = list(map(bool, results))
-    outcome: Outcome = "passed" if all(found) else "in part" if any(found) else "inconclusive"
+    unshown: Outcome = "failed" if all(refuted) else "inconclusive"
+    outcome: Outcome = "passed" if all(found) else "in part" if any(found) else unshown
     return Check(claim, outcome, f"Shown for {sum(found)} of {len(found)} {things}." if len(found) > 1 else "")
 
 
@@ -59,10 +60,17 @@ def tested(claim: str, tests: pd.DataFrame, things: str, change: str | pd.Series
 
 
 def tested_by_layer(claim: str, tests: pd.DataFrame, change: str | pd.Series | None) -> Check:
-    """A band covers all the layers at once, so an effect at any of them passes."""
+    """A band covers all the layers at once, so an effect at any of them passes, unless another has the opposite one."""
     wins, losses = _sides(tests, change)
-    detail = where_it_holds("significant", tests.loc[wins, "layer"])
-    return Check(claim, "passed" if wins.any() else _without_a_win(tests, losses), f"{detail.capitalize()}.")
+    outcome: Outcome = _without_a_win(tests, losses) if not wins.any() else "in part" if losses.any() else "passed"
+    sides = {"Significant": wins, "Significant in the other direction": losses}
+    found = [f"{words} {at_layers(tests.loc[rows, 'layer'])}." for words, rows in sides.items() if rows.any()]
+    return Check(claim, outcome, " ".join(found) or "Not significant at any layer.")
+
+
+def between_models(tests: pd.DataFrame, rival: str) -> pd.DataFrame:
+    """Without the tests between two formats of one model."""
+    return tests[tests["model"] != tests[rival]] if len(tests) else tests
 
 
 def _sides(tests: pd.DataFrame, change: str | pd.Series | None) -> tuple[pd.Series, pd.Series]:

@@ -24,7 +24,7 @@ from pragmaprobe.data.tidy import (
     short_names,
     where,
 )
-from pragmaprobe.findings.checks.outcomes import Check, holds, shown, tested, tested_by_layer
+from pragmaprobe.findings.checks.outcomes import Check, between_models, holds, shown, tested, tested_by_layer
 from pragmaprobe.findings.headlines.states import (
     curve_key,
     expected_sign,
@@ -34,6 +34,7 @@ from pragmaprobe.findings.headlines.states import (
     model_in_view,
 )
 from pragmaprobe.reports.views import first_seed
+from pragmaprobe.sentences import listed
 
 _RIVALS_OF_DAS = (ARBITRARY, UNTRAINED_MODEL)
 _RIVALS = {
@@ -70,7 +71,8 @@ def _controls(controls: pd.DataFrame, top: pd.Series, rows: pd.DataFrame) -> Ite
         else:
             yield Check(claim, "not run" if tests["survives"].isna().any() else "passed")
     views = where(own, kind="view").groupby("control")["survives"].all()
-    yield shown("It also shows in other prompt formats and measures of distance.", views, "other views")
+    formats = " and prompt formats" if not views.index.str.startswith(top["prompt_format"]).all() else ""
+    yield shown(f"It also shows in other measures of distance{formats}.", views, "other views")
 
 
 def probe_checks(every_seed: Tables) -> Iterator[Check]:
@@ -87,7 +89,8 @@ def probe_checks(every_seed: Tables) -> Iterator[Check]:
         if len(lead := rows_of(tables, "region_contrasts", **key)):
             yield tested_by_layer("It does better in the region than just before it.", lead, "change")
         claim = "It is nowhere below chance, as it would be if related rows lay in different groups."
-        yield holds(claim, [not (rows["band_high"] < rows["chance"]).any()], "", "Check the column group.")
+        if rows["band_high"].notna().any():
+            yield holds(claim, [not (rows["band_high"] < rows["chance"]).any()], "", "Check the column group.")
     if "correlations" in tables:
         rows = main_rating_curve(tables)
         claim = f"The hidden states predict {rows['rating'].iloc[0]} on unseen items."
@@ -103,7 +106,7 @@ def surprisal_checks(tables: Tables) -> Iterator[Check]:
         for (rating,), own in tests[tests["measure"].isin([SURPRISAL, PSEUDO])].groupby(["rating"], sort=False):
             yield tested(f"How expected the words are goes with people's {rating}.", own, "correlations", None)
         yield from _corrected(tests, ["model", "prompt_format", "region", "rating"], "pearson")
-    if len(tests := rows_of(tables, "correlation_contrasts", measure=SURPRISAL)):
+    if len(tests := between_models(rows_of(tables, "correlation_contrasts", measure=SURPRISAL), "against")):
         yield tested("The models differ in how well they match people.", tests, "comparisons", None)
 
 
@@ -116,11 +119,21 @@ def _corrected(tests: pd.DataFrame, key: list[str], size: str) -> Iterator[Check
 
 def trace_checks(tables: Tables) -> Iterator[Check]:
     behaviour = where(tables["behaviour"], question="ask")
-    yield shown("The model leans towards the right answer.", behaviour["has_effect"], "models")
+    yield shown(
+        "The model leans towards the right answer.",
+        behaviour["has_effect"],
+        "models",
+        behaviour["interaction_high"] < 0,
+    )
     if not behaviour["has_effect"].any():
         return
     top = behaviour[behaviour["has_effect"]].iloc[-1]
-    yield shown("It picks the right answer in more than half of the rows.", behaviour["accuracy_low"] > 0.5, "models")
+    yield shown(
+        "It picks the right answer in more than half of the rows.",
+        behaviour["accuracy_low"] > 0.5,
+        "models",
+        behaviour["accuracy_high"] <= 0.5,
+    )
     if len(whole := rows_of(tables, "trace", model=top["model"], method=WHOLE)):
         opening = f"{model_in_view(top, behaviour)}, patching" if len(behaviour) > 1 else "Patching"
         yield tested_by_layer(f"{opening} one hidden state carries some of that lean.", whole, "recovered")
@@ -129,9 +142,9 @@ def trace_checks(tables: Tables) -> Iterator[Check]:
         yield tested("A single direction carries more than one from shuffled labels.", rows, "places")
     if len(controls) and len(rows := where(controls, method=MEAN, control=OTHER_QUESTION)):
         claim = "It carries some of the meaning under another question too, with other answer words."
-        yield shown(claim, rows["control_recovered_low"] > 0, "places")
+        yield shown(claim, rows["control_recovered_low"] > 0, "places", rows["control_recovered_high"] < 0)
     if len(controls) and len(rows := where(controls[controls["control"].isin(_RIVALS_OF_DAS)], method=DAS)):
-        yield tested("DAS does better than with arbitrary answers, and than in an untrained model.", rows, "tests")
+        yield tested(f"DAS does better than its controls ({listed(rows['control'].unique().tolist())}).", rows, "tests")
     if len(rows := rows_of(tables, "tuning", contrast=GAIN)):
         yield tested("Tuning strengthened the direction's effect.", rows, "tests")
 
@@ -149,4 +162,5 @@ def intervene_checks(tables: Tables) -> Iterator[Check]:
     gains = rows_of(tables, "graft", graft="tuned", metric="margin")
     for row in gains.drop_duplicates("tuned").itertuples() if len(gains) else ():
         claim = f"{short_names(gains['tuned'])[row.tuned]} favours the right answer more than its base does."
-        yield shown(claim, where(gains, tuned=row.tuned)["low"] > 0, "cases")
+        own = where(gains, tuned=row.tuned)
+        yield shown(claim, own["low"] > 0, "cases", own["high"] < 0)

@@ -49,7 +49,13 @@ def compare_checks(tables: Tables) -> Iterator[Check]:
         yield Check("The models answer differently.", "not run", "No questions were asked; add --test.")
     if len(probes := main_probe_changes(tables)):
         claim = f"A probe reads {probes['factor'].iloc[0]} better or worse than in the base, in some model."
-        yield tested_by_layer(claim, probes, None)
+        check = tested_by_layer(claim, probes, None)
+        is_one = not probes["layer"].duplicated().any()
+        yield (
+            check
+            if is_one
+            else check._replace(detail=f"{check.detail} This is not corrected for the number of models.")
+        )
     tests = rows_of(tables, "model_contrasts")
     if len(tests) and len(rivals := tests[tests["against"].isin(tests["model"])]):
         check = tested("The tuned conditions differ from each other in some measure.", rivals, "tests", None)
@@ -70,6 +76,8 @@ def game_checks(tables: Tables, chooser: str) -> Iterator[Check]:
     yield tested(claim, where(wins, listener=chooser), "speakers")
     claim, others = "Tuning beats the base for another listener too.", wins[wins["listener"] != chooser]
     yield tested(claim, others, "tests") if len(others) else Check(claim, "not run", "Add a --listener.")
+    if tables["wins"]["seed"].nunique() > 1:
+        yield Check("The other seeds agree.", "not run", "These checks are of the lowest seed; wins.csv has them all.")
 
 
 def _training(tables: Tables) -> Check:
@@ -85,6 +93,9 @@ def _search(tables: Tables) -> Check:
     claim = "Each method has its best learning rate, found on other items than the test's."
     if (search := rows_of(tables, "search")).empty:
         return Check(claim, "not run", "The rate was given, and may suit one method better.")
+    methods = [set(each[["objective", "lora"]].itertuples(index=False)) for each in (tables["arms"], search)]
+    if methods[0] - methods[1]:
+        return Check(claim, "not run", "Some methods had their rate given.")
     if search["inside_warmup"].any():
         return Check(claim, "inconclusive", "The search's trials ended inside their warm-up.")
     check = shown(claim, ~search.loc[search["chosen"], "at_an_end"], "searches")

@@ -130,8 +130,8 @@ def surprisal_headline(tables: Tables) -> str:
             return f"No factor significantly changes surprisal; {null_clause(tests, in_points=False, unit=' bits')}."
         top = found.iloc[0]
         return (
-            f"In {model_of(top, tests)}, {brief(top['effect'], 'one factor')} changes {WORD_MEASURES[top['measure']]}"
-            f" at {brief(top['region'], 'one region')!r} by {abs(top['difference']):.2f} bits"
+            f"In {model_of(top, tests)}, {brief(top['effect'], 'one factor')} changes {WORD_MEASURES[top['measure']]} "
+            f"at {brief(top['region'], 'one region')!r} by {abs(top['difference']):.2f} bits"
             f"{counted(len(found), len(tests), 'effects significant; this is the largest')}."
         )
     if len(tests := main("correlations")):

@@ -83,9 +83,12 @@ def compare_headline(tables: Tables) -> str:
 
 
 def main_probe_changes(tables: Tables) -> pd.DataFrame:
-    """Those of intent, or else of the last factor."""
+    """Those of intent, or else of the last factor, at each run's last step."""
     if (probes := rows_of(tables, "probe_changes")).empty:
         return probes
+    if "step" in probes:
+        steps = probes["step"].fillna(0)
+        probes = probes[steps == steps.groupby([probes["model"], probes["run"]], dropna=False).transform("max")]
     return where(probes, factor="intent" if "intent" in set(probes["factor"]) else probes["factor"].iloc[-1])
 
 

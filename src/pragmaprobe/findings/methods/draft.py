@@ -38,6 +38,7 @@ class Draft:
     tables: Tables
     record: Mapping[str, Any]
     """run.json."""
+    bound: float
     cited: dict[str, None] = field(default_factory=dict)
     without_source: dict[str, None] = field(default_factory=dict)
     """The models and files for which no reference is known."""
@@ -60,26 +61,30 @@ class Draft:
         self.cited[key] = None
         return "{} ({})".format(*authors_and_year(key))
 
-    def models(self, section: str = "models") -> str:
+    def models(self, section: str = "models", *, with_precision: bool = True) -> str:
         """Each by its name, with its source and revision, and the arithmetic that it ran in."""
         described = self.record[section]
-        precisions = {name: _precision(facts) for name, facts in described.items()}
+        # A model may have been loaded, and then left out before it had answered.
+        if section == "models" and "levels" in self.tables:
+            described = {name: described[name] for name in self.tables["answers"]["model"].unique()}
+        precisions = {name: _precision(facts) if with_precision else "" for name, facts in described.items()}
         shared = set(precisions.values())
         named = [self.model(name, section) + ("" if len(shared) == 1 else precisions[name]) for name in described]
         return listed(named) + (shared.pop() if len(shared) == 1 else "")
 
     def model(self, name: str, section: str = "models") -> str:
-        facts = self.record[section][name]
-        source = self.record.get("sources", {}).get(name, name).partition("@")[0]
-        # A path says nothing to a reader, and may name its owner.
-        is_published = bool(facts.get("revision")) and not source.startswith(("/", "~"))
-        details = [quoted(source)] if is_published and source != name.partition("@")[0] else []
-        if is_published and (key := model_key(source)):
+        """A hub's model has its source pinned at its own revision. An adapter's revision is that of its base."""
+        revision = self.record[section][name].get("revision")
+        source, _, pinned = self.record.get("sources", {}).get(name, name).partition("@")
+        if not revision or pinned != revision or "+" in source:
+            self.without_source[name] = None
+            return quoted(name)
+        details = [] if source == name.partition("@")[0] else [quoted(source)]
+        if key := model_key(source):
             details.append(self.cite(key)[1:-1])
         else:
             self.without_source[name] = None
-        details += [f"revision {facts['revision'][:7]}"] if is_published else []
-        return quoted(name) + (f" ({'; '.join(details)})" if details else "")
+        return f"{quoted(name)} ({'; '.join([*details, f'revision {revision[:7]}'])})"
 
     def data(self, facts: Mapping[str, Any]) -> str:
         """A set, with who wrote it. A file has no credit, even if it has a published set's name."""
@@ -110,11 +115,18 @@ class Draft:
             return ""
         return f"Where a set was sampled, the sample was drawn with seed {self.settings.get('sample_seed', 0)}."
 
-    def verdicts(self) -> str:
-        bound = self.record["commands"][-1].get("bound", 0.05)
+    def gaps(self, table: str) -> str:
+        """A sentence, if the models, formats, sets and methods were not fully crossed."""
+        rows = self.tables[table].filter(["model", "prompt_format", "dataset", "method"]).drop_duplicates()
+        if len(rows) == rows.nunique().prod():
+            return ""
+        return f"Not every combination of these was run: {table}.csv lists those that were."
+
+    def verdicts(self, bound: str = "") -> str:
+        bound = bound or f"{100 * self.bound:g}% of the measure's scale"
         return (
-            "A result that is not significant counts as no effect only if its whole interval lies within "
-            f"{100 * bound:g}% of the measure's scale, and otherwise as inconclusive."
+            f"A result that is not significant counts as no effect only if its whole interval lies within {bound}, and "
+            "otherwise as inconclusive."
         )
 
 

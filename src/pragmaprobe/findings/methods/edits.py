@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from pragmaprobe.data.tidy import (
     ARBITRARY,
-    DAS,
     MEAN,
     OTHER_PHENOMENON,
     OTHER_QUESTION,
@@ -37,84 +38,93 @@ def trace_methods(run: Draft) -> Iterator[str]:
     settings, data = run.settings, run.tables["data"].iloc[0]
     way = "in the chat template" if "chat" in settings["prompt_format"] else "as raw text"
     yield (
-        f"We gave {count(data['items'], 'item')} ({data['rows']:,} rows) of {run.data(run.record['data'])} to"
-        f" {run.models()}, {way}. {run.sampled()} Each row was paired with the row of its item that differs only in"
-        f" {quoted(data['swap'])}, and so has the other answer. A model's effect is how far the log odds of the two"
-        " answers move between the two rows, and only a model with a significant effect was traced."
+        f"We gave {count(data['items'], 'item')} ({data['rows']:,} rows) of {run.data(run.record['data'])} to "
+        f"{run.models()}, {way}. {run.sampled()} Each row was paired with the row of its item that differs only in "
+        f"{quoted(data['swap'])}, and so has the other answer. A model's effect is how far the log odds of the two "
+        "answers move between the two rows, and only a model with a significant effect was traced."
     )
     if (patches := rows_of(run.tables, "trace")).empty:
         return
-    trained = (
-        f"in a subspace of rank {settings['rank']} that distributed alignment search, or DAS {run.cite('geiger2024')},"
-        f" trained for {settings['das_steps']} steps"
-        if DAS in set(patches["method"])
-        else ""
-    )
-    yield (
-        f"We patched the residual stream {at_layers(patches['layer'])}, at the last token of"
-        f" {all_quoted(patches['region'])}, with the partner's state:"
-        f" {'; '.join(_PARTS.get(each, trained) for each in patches['method'].unique())}."
-    )
+    for (place,), own in pd.DataFrame(_places(patches), columns=["method", "place"]).groupby(["place"], sort=False):
+        parts = [_PARTS.get(each) or _searched(run) for each in own["method"]]
+        yield f"We patched the residual stream {place}, with the partner's state: {'; '.join(parts)}."
     if set(patches["method"]) != {WHOLE}:
         yield f"Subspaces were fitted in {settings['folds']} folds, never on the items that they patch."
     yield (
-        f"We report the change in log odds {run.cite('arora2024')} as a share of the model's effect, with the 95%"
-        f" interval of {run.authors('fieller1954')} over items, and Bonferroni's correction for the places of one model"
-        " and method."
+        f"We report the change in log odds {run.cite('arora2024')} as a share of the model's effect, with the 95% "
+        f"interval of {run.authors('fieller1954')} over items, and Bonferroni's correction for the places of one model "
+        "and method."
     )
     if len(controls := rows_of(run.tables, "controls")):
         yield (
-            "Controls ran at a region's first layer where the whole state carries three quarters of its largest "
-            f"significant share: {listed([_CONTROLS[each] for each in controls['control'].unique()])}."
+            "Controls ran at a region's first layer where the first kind of patch carries three quarters of its "
+            f"largest significant share: {listed([_CONTROLS[each] for each in controls['control'].unique()])}."
         )
     if "tuning" in run.tables:
         yield (
-            "To tell what tuning built from what it learnt to read, each later model and the first were patched with"
-            " each other's directions and states."
+            "To tell what tuning built from what it learnt to read, each later model and the first were patched with "
+            "each other's directions and states."
         )
     yield run.verdicts()
 
 
+def _places(patches: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    for method, own in patches.groupby("method", sort=False):
+        yield str(method), f"{at_layers(own['layer'])}, at the last token of {all_quoted(own['region'])}"
+
+
+def _searched(run: Draft) -> str:
+    return (
+        f"in a subspace of rank {run.settings['rank']} that distributed alignment search, or DAS "
+        f"{run.cite('geiger2024')}, trained for {run.settings['das_steps']} steps"
+    )
+
+
+def _edit(run: Draft, method: str) -> str:
+    if method == "steer":
+        strengths = listed([f"{each:g}" for each in run.settings["strength"]])
+        return f"added the direction at {strengths} times the states' spread"
+    if method == "erase":
+        return f"erased the factor by LEACE {run.cite('belrose2023')}"
+    if method == "patch":
+        return "patched states along the direction from one context into the other"
+    return f"held the {run.settings['top_heads']} attention heads that write the direction most at their mean"
+
+
 def intervene_methods(run: Draft) -> Iterator[str]:
-    tables, settings = run.tables, run.settings
+    tables = run.tables
     sets = [
         f"{count(each['questions'] // 2, 'held-out pair')} of {run.data(each)}" for each in run.record["data"].values()
     ]
     yield (
-        f"We gave {listed(sets)} to {run.models()}, {run.formats('separation')}. {run.sampled()} {left_out(run)} The"
-        " two questions of a pair differ only in a context that makes the utterance literal or not. A pair's"
-        " separation is how much more the model favours the implied reading over the literal one in the second"
-        " context, in log-probability."
+        f"We gave {listed(sets)} to {run.models()}, {run.formats('separation')}. {run.sampled()} {left_out(run)} The "
+        "two questions of a pair differ only in a context that makes the utterance literal or not. A pair's "
+        "separation is how much more the model favours the implied reading over the literal one in the second "
+        "context, in log-probability."
     )
     if len(claims := rows_of(tables, "claims")):
-        edits = {
-            "steer": lambda: (
-                f"added it at strengths of {listed([f'{each:g}' for each in settings['strength']])} times the states'"
-                " spread"
-            ),
-            "erase": lambda: f"erased the factor by LEACE {run.cite('belrose2023')}",
-            "patch": lambda: "patched states from one context into the other",
-            "heads": lambda: f"held the {settings['top_heads']} attention heads that write it most at their mean",
-        }
-        origin = "other pairs" if set(claims["source"]) != {"stimuli"} else "half of the stimuli's groups"
-        layers = listed(list(claims["layers"].astype(str).unique()))
+        origins = [
+            "half of the stimuli's groups" if each == "stimuli" else "other pairs" for each in claims["source"].unique()
+        ]
         yield (
-            "The intent direction is the difference between two centroids at the prompt's last token, fitted on"
-            f" {origin}. In up to {count(claims['pairs'].max(), 'pair')}, at layers {layers}, we"
-            f" {listed([edits[each]() for each in claims['method'].unique()])}."
+            "The intent direction is the difference between two centroids at the prompt's last token, fitted on "
+            f"{', and also on '.join(origins)}."
         )
+        for method, own in claims.groupby("method", sort=False):
+            layers = listed(own["layers"].astype(str).unique().tolist())
+            yield f"At layers {layers}, in up to {count(own['pairs'].max(), 'pair')}, we {_edit(run, str(method))}."
         yield (
-            f"Each edit was repeated with the direction of form, and with {span(claims['shuffles'])} directions fitted"
-            " on shuffled labels. An effect is significant if its 95% interval over pairs excludes zero, and its rank"
-            " among the shuffles is significant after a correction for the tests of its method"
-            f" {run.cite('westfall1993')}."
+            f"Each edit was repeated with the direction of form, and with {span(claims['shuffles'])} directions fitted "
+            "on shuffled labels. An effect is significant if its 95% interval over pairs excludes zero, and its rank "
+            "among the shuffles is significant after a correction for the tests of its method "
+            f"{run.cite('westfall1993')}."
         )
     if "lens" in tables:
         yield "The logit lens read the separation from every layer, through the final norm and head."
     if "graft" in tables:
         yield (
-            f"Windows of blocks from {run.models('tuned')}, were grafted into the base, and the reverse, beside"
-            " scrambled changes of the same size. Shares of the gain have the interval of"
-            f" {run.authors('fieller1954')}."
+            f"Windows of blocks from {run.models('tuned')}, were grafted into the base, and the reverse, beside "
+            "scrambled changes of the same size. Shares of the gain have the interval of "
+            f"{run.authors('fieller1954')}."
         )
     yield run.verdicts() if len(claims) else ""

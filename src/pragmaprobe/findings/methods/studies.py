@@ -22,8 +22,8 @@ def _compare_methods(run: Draft) -> Iterator[str]:
 def _check_methods(run: Draft) -> Iterator[str]:
     checks = run.tables["checks"]
     yield (
-        f"We checked the stimuli of {run.data(run.record['data'])} for missing conditions, repeated rows, and cues that"
-        f" give a factor away. They passed {checks['passes'].sum()} of {count(len(checks), 'check')}."
+        f"We checked the stimuli of {run.data(run.record['data'])} for missing conditions, repeated rows, and cues "
+        f"that give a factor away. They passed {checks['passes'].sum()} of {count(len(checks), 'check')}."
     )
 
 
@@ -47,9 +47,9 @@ _METHODS: dict[str, Callable[[Draft], Iterable[str]]] = {
 }
 
 
-def methods_files(study: str, tables: Tables, record: Mapping[str, Any]) -> dict[str, str]:
+def methods_files(study: str, tables: Tables, record: Mapping[str, Any], bound: float) -> dict[str, str]:
     """By name. Of a user's own study, only the models and the software are known."""
-    run = Draft(tables, record)
+    run = Draft(tables, record, bound)
     sentences = [*_METHODS.get(study, _own_methods)(run), _software(run)]
     text = "# Methods\n\n" + " ".join(" ".join(sentences).split()) + "\n"
     if run.without_source:

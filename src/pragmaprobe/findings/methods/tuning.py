@@ -16,8 +16,8 @@ _OPTIMIZERS = {"adamw": "AdamW without weight decay", "rmsprop": "RMSprop"}
 
 def sweep_methods(run: Draft) -> Iterator[str]:
     yield (
-        f"Following {run.authors('wu2024')}, we tuned copies of {run.models()}, and compared each with the untuned"
-        " base."
+        f"Following {run.authors('wu2024')}, we tuned copies of {run.models(with_precision=False)}, and compared each "
+        "with the untuned base."
     )
     yield from _training(run)
     yield from _search(run, "accuracy on dev questions that are in neither the training nor the test set")
@@ -25,6 +25,7 @@ def sweep_methods(run: Draft) -> Iterator[str]:
         f"{count(each['questions'], 'question')} of {run.data(each)}" for each in run.record["data"]["test"].values()
     ]
     yield f"We tested on {listed(tests)}, and left every test question out of training. {run.sampled()} {left_out(run)}"
+    yield "All tests ran in float32."
     yield from answer_tests(run)
     if len(rivals := run.tables["contrasts"].query("versus != 'base'")):
         other = (
@@ -37,8 +38,8 @@ def sweep_methods(run: Draft) -> Iterator[str]:
     yield from _retention(run)
     stimuli = run.record["data"]["stimuli"]
     yield (
-        f"Hidden states were read at the last prompt token, on {count(stimuli['sentences'], 'sentence')} of"
-        f" {run.data(stimuli)}."
+        f"Hidden states were read at the last prompt token, on {count(stimuli['sentences'], 'sentence')} of "
+        f"{run.data(stimuli)}."
     )
     yield from changes_inside(run)
     yield from paths(run)
@@ -46,7 +47,7 @@ def sweep_methods(run: Draft) -> Iterator[str]:
 
 
 def tune_methods(run: Draft) -> Iterator[str]:
-    yield f"We tuned {run.models()}."
+    yield f"We tuned {run.models(with_precision=False)}."
     yield from _training(run)
     yield run.sampled()
 
@@ -64,8 +65,8 @@ def answer_tests(run: Draft) -> Iterator[str]:
     )
     if tests["seeds"].max() > 1:
         yield (
-            "Seeds were averaged by question, and an effect also needs its interval over seeds and questions to exclude"
-            " zero."
+            "Seeds were averaged by question, and an effect also needs its interval over seeds and questions to "
+            "exclude zero."
         )
     else:
         yield "With one seed, the intervals do not cover the variation between training runs."
@@ -75,28 +76,32 @@ def game_methods(run: Draft) -> Iterator[str]:
     record, settings, recall = run.record, run.settings, run.tables["recall"]
     [train], [test] = (record["data"][role].values() for role in ("train", "test"))
     yield (
-        f"In the referential game of {run.authors('wu2024')}, a speaker captions an image, and a listener must find"
-        f" that image among distractors. The speaker was {run.models()}, with its image encoder frozen."
+        f"In the referential game of {run.authors('wu2024')}, a speaker captions an image, and a listener must find "
+        f"that image among distractors. The speaker was {run.models(with_precision=False)}, with its image encoder "
+        "frozen."
     )
-    rejected = "a random lower one"
+    pairing = "The best was preferred, and a random lower one rejected."
     if settings.get("pairing", "paper") != "paper":
-        rejected = "a lower one of about its length"
+        pairing = (
+            "A higher-scored one, usually the best, was preferred to a lower one of about its length. Images whose "
+            f"pair would show by its length were left out: {run.tables['data']['told_by_length'].sum()}."
+        )
     yield (
         f"For each training image of {run.data(train)}, the listener {quoted(record['pairs_chosen_by'])} scored the "
-        f"captions. The best was preferred, and {rejected} was rejected."
+        f"captions. {pairing}"
     )
     yield from _recipes(run, "image")
     yield from _search(run, "recall at 1 on dev images")
     yield (
-        f"Each speaker captioned {count(test['images'], 'unseen image')} of {run.data(test)} greedily, from the"
-        f" instruction {quoted(settings['instruction'])}, in up to {settings['max_new_tokens']} tokens. Each image lay"
-        f" in a pool of {span(recall['pool'])}, with random distractors and with the nearest ones. The listeners were"
-        f" {listed([_listener(name, record['listeners'][name]['kind']) for name in recall['listener'].unique()])}."
+        f"Each speaker captioned {count(test['images'], 'unseen image')} of {run.data(test)} greedily, from the "
+        f"instruction {quoted(settings['instruction'])}, in up to {settings['max_new_tokens']} tokens. Each image lay "
+        f"in a pool of {span(recall['pool'])}, with random distractors and with the nearest ones. The listeners were "
+        f"{listed([_listener(name, record['listeners'][name]['kind']) for name in recall['listener'].unique()])}."
     )
     if "rerank" in set(recall["speaker"]):
         yield (
-            f"As a further baseline, the base drew {count(settings['samples'], 'caption')}, and the first listener"
-            " chose one."
+            f"As a further baseline, the base drew {count(settings['samples'], 'caption')}, and the first listener "
+            "chose one."
         )
     yield (
         "We report recall, and the rate at which one speaker's caption scores higher than another's, with ties as a "
@@ -143,17 +148,18 @@ def _recipes(run: Draft, unit: str) -> Iterator[str]:
             method = f"{name} {run.cite('rafailov2023')}, with beta {recipe['beta']:g}{smoothing},"
         seeds = sorted(arms["seed"].unique())
         yield (
-            f"{method} trained {_scope(run, arms, recipe['lora_alpha'] or 2 * rank)}. It ran for"
-            f" {count(recipe['epochs'], 'epoch')} ({span(arms['steps'])} steps of {count(recipe['batch_size'], unit)})"
-            f" under {_OPTIMIZERS[recipe['optimizer']]}, at a learning rate of {span(arms['learning_rate'], 'g')}, with"
-            f" {span(arms['warmup_steps'])} steps of warm-up, a {recipe['schedule']} schedule, gradients clipped at"
-            f" {recipe['max_grad_norm']:g}, and seed{'s' if len(seeds) > 1 else ''} {listed(list(map(str, seeds)))}."
+            f"{method} trained {_scope(run, arms, recipe['lora_alpha'] or 2 * rank)}. It ran for "
+            f"{count(recipe['epochs'], 'epoch')} ({span(arms['steps'])} steps of {count(recipe['batch_size'], unit)}) "
+            f"under {_OPTIMIZERS[recipe['optimizer']]}, at a learning rate of {span(arms['learning_rate'], 'g')}, with "
+            f"{span(arms['warmup_steps'])} steps of warm-up, a {recipe['schedule']} schedule, gradients clipped at "
+            f"{recipe['max_grad_norm']:g}, and seed{'s' if len(seeds) > 1 else ''} {listed(list(map(str, seeds)))}."
         )
-    if "bfloat16" in {each.get("dtype") for each in run.record["commands"]}:
-        yield "Training used mixed precision, in bfloat16."
-    elif any(each["device"] != "cpu" for each in run.record["environments"]):
-        automatic = any(each.get("dtype", "auto") == "auto" for each in run.record["commands"])
-        yield "Training used mixed precision, in bfloat16, where the device supports it." if automatic else ""
+    for dtype, quantized in dict.fromkeys(
+        (each["dtype"], each.get("quantized")) for each in run.record["models"].values()
+    ):
+        arithmetic = "in float32" if dtype == "float32" else f"in mixed precision ({dtype})"
+        frozen = f", with the frozen weights quantised to {quantized}" if quantized else ""
+        yield f"Training ran {arithmetic}{frozen}."
 
 
 def _scope(run: Draft, arms: pd.DataFrame, alpha: float) -> str:
@@ -165,11 +171,14 @@ def _scope(run: Draft, arms: pd.DataFrame, alpha: float) -> str:
 
 
 def _search(run: Draft, criterion: str) -> Iterator[str]:
-    if len(search := rows_of(run.tables, "search")):
-        rates = listed([f"{each:g}" for each in sorted(search["learning_rate"].unique())])
-        yield f"Each learning rate was chosen among {rates}, by {criterion}."
-    elif run.tables["arms"]["objective"].nunique() > 1:
-        yield "The learning rates were not searched."
+    arms, search = run.tables["arms"], rows_of(run.tables, "search")
+    for objective, rank in arms[["objective", "lora"]].drop_duplicates().itertuples(index=False):
+        method = objective.upper() + (f" with LoRA of rank {rank}" if rank else "")
+        if len(search) and len(own := where(search, objective=objective, lora=rank)):
+            rates = listed([f"{each:g}" for each in sorted(own["learning_rate"].unique())])
+            yield f"The rate of {method} was chosen among {rates}, by {criterion}."
+        elif len(search) or arms["objective"].nunique() > 1:
+            yield f"The rate of {method} was not searched."
 
 
 def _retention(run: Draft) -> Iterator[str]:
