@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 TORCH := $(shell grep '^torch==' constraints.txt)
+MARKS := not slow
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: run test lint pytest test-gpu test-vision test-newest bench docs install
+.PHONY: run test test-all lint pytest test-gpu test-vision test-newest bench docs install
 
 run: $(READY)
 	$(BIN)/python -m pragmaprobe.experiments.layer_depth $(ARGS)
@@ -20,7 +21,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 pytest: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile -m '$(MARKS)' $(ARGS)
+
+test-all:
+	$(MAKE) --no-print-directory test MARKS=
 
 # On an idle card, as the peaks include whatever else it holds.
 test-gpu: $(READY)

@@ -1,6 +1,5 @@
 import gc
 import os
-import sys
 import threading
 from pathlib import Path
 
@@ -26,16 +25,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-_modules_at_last_freeze = 0
+def pytest_itemcollected(item):
+    """One study of each kind stands for the rest."""
+    kinds = ("layer-depth", "crossover", "evaluate", "lnrs", "human-study")
+    if item.get_closest_marker("harness") and item.callspec.params["study"] not in kinds:
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup():
-    """Each training run collects garbage, and would take seconds to search the libraries' own objects for it."""
-    global _modules_at_last_freeze
-    if len(sys.modules) > _modules_at_last_freeze + 100:
-        gc.collect()
-        gc.freeze()
-        _modules_at_last_freeze = len(sys.modules)
+    """Each run collects garbage, and would search the libraries' and the earlier tests' objects for it every time."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unflushed():
+    """No test cuts the power, so none need wait for the disk."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture(autouse=True)

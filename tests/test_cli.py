@@ -69,7 +69,7 @@ def test_every_settings_file_fits_its_studys_options():
     assert paths
     for path in paths:
         [study] = [name for name in STUDIES if f'out = "runs/{name.replace("_", "-")}' in path.read_text()]
-        assert gather(settings(study), study, {"limit": 5}, *read_settings(path))[0].limit == 5
+        assert all(gather(settings(study), study, {"limit": 5}, each)[0].limit == 5 for each in read_settings(path))
 
 
 @pytest.mark.parametrize(
@@ -161,6 +161,7 @@ def test_template_options_keep_their_types():
     }
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_after_ctrl_c(model, tmp_path):
     (tmp_path / "study.toml").write_text(f'model = "{model}"\nlimit = 40\nlayers = ["1-3", "2-3", 3]\nepochs = 2')
     flags = ["--config", str(tmp_path / "study.toml"), "--limit", "24", "--out", str(tmp_path / "run")]

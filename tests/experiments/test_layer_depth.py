@@ -153,7 +153,7 @@ def test_a_second_training_that_goes_elsewhere_is_refused(options, tmp_path, mon
 def test_the_page_opens_with_the_headline_and_needs_no_other_file(unbroken):
     page = unbroken.page.html
     assert html.unescape(re.search(r"<p[^>]*>(.*?)</p>", page)[1]) == unbroken.headline
-    assert page.index("<img") < page.index('id="finding"') < page.index("<nav")
+    assert page.index("<img") < page.index('id="checks"') < page.index("<nav") < page.index('id="finding"')
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "model-written and model-labelled" in page
 

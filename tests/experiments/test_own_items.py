@@ -157,6 +157,10 @@ def test_a_studys_states_are_those_of_capture(pool, site, model, tmp_path):
     assert sorted(set(found["layer"])) == list(states.layers)
     tiny.assert_close(found["distance"], expected.query("space == 'full'")["distance"], 1e-3)
     pages.assert_presentable(result)
+    assert [plane["format"] for plane in pages.slider(result.page.html)["planes"]] == [
+        "chat, at 'marked'",
+        "chat, at 'text'",
+    ]
     assert ("block i's MLP" if site == "mlp" else "residual stream") in pages.words(result.page.html)
 
 

@@ -114,6 +114,7 @@ def test_a_fork_that_is_killed_while_it_draws_a_bar_leaves_the_lock_free():
 
 @needs_fork
 @pytest.mark.drawn
+@pytest.mark.harness
 def test_after_kills_a_full_disk_and_a_damaged_cache_the_tables_are_those_of_an_unbroken_run(
     study, unbroken, run, tmp_path, cache_folder, monkeypatch
 ):
@@ -179,6 +180,7 @@ def kind_of(part):
 
 
 @pytest.mark.drawn
+@pytest.mark.harness
 def test_a_deleted_part_of_any_kind_is_made_again_and_strays_are_ignored(study, copied, run):
     expected, out = copied
     parts = sorted(out.glob("parts/*"))

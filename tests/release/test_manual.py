@@ -13,6 +13,8 @@ from typer.testing import CliRunner
 
 import pragmaprobe as pp
 from pragmaprobe.cli import app
+from pragmaprobe.reports.page import Page
+from pragmaprobe.reports.terms import TERMS
 from pragmaprobe.runs.settings import gather
 from tests import mechanism, planted, tiny, tiny_vision
 from tests.server import serving
@@ -91,7 +93,7 @@ def enter(folder, tmp_path, monkeypatch, request):
     )
 
     def folder_for(examples):
-        if re.search("social_iqa|pragmega|scalar:|tuning-study-smollm2", examples):
+        if re.search("social_iqa|pragmega|scalar:", examples):
             monkeypatch.setenv("PRAGMAPROBE_DATA", str(request.getfixturevalue("published")))
         shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
         monkeypatch.chdir(tmp_path)
@@ -152,6 +154,21 @@ def test_every_link_leads_somewhere():
 
 def test_the_api_page_names_every_public_name():
     assert set(pp.__all__) <= set(re.findall(r"`(\w+)", PAGES["python.md"].read_text(encoding="utf-8")))
+
+
+def test_the_glossary_says_what_the_pages_say_and_the_site_lists_every_page():
+    glossary, index = (PAGES[name].read_text(encoding="utf-8") for name in ("glossary.md", "index.md"))
+    assert dict(re.findall(r"(?m)^\| (.+) \| (.+\.) \|$", glossary)) == TERMS
+    assert {path.stem for path in ROOT.glob("docs/*.md")} - set(index.split()) == {"index"}
+
+
+@pytest.mark.parametrize("name", [path.parent.name for path in sorted(ROOT.glob("artifacts/*/run.json"))])
+def test_a_run_of_the_gallery_is_drawn_again_and_names_no_folder(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(Page, "files", lambda page: {})
+    folder = shutil.copytree(ROOT / "artifacts" / name, tmp_path / name)
+    page = pp.report(folder).page
+    assert page.checks and {path.stem for path in folder.glob("figures/*.png")} <= set(page.figures)
+    assert not re.search(r'"[~/]', (folder / "run.json").read_text(encoding="utf-8"))
 
 
 def test_the_gallery_is_small_and_each_result_has_its_settings():

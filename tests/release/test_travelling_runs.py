@@ -41,6 +41,7 @@ def tables(folder):
 
 
 @pytest.mark.parametrize("study", STUDIES)
+@pytest.mark.harness
 def test_the_settings_file_makes_the_run_again_from_another_folder(study, first, tmp_path, monkeypatch):
     shutil.copytree(first(study).report.parent, tmp_path / "first")
     monkeypatch.chdir(tmp_path)
@@ -49,6 +50,7 @@ def test_the_settings_file_makes_the_run_again_from_another_folder(study, first,
 
 
 @pytest.mark.parametrize("study", APART)
+@pytest.mark.harness
 def test_runs_made_apart_merge_into_one_runs_tables(study, run, tmp_path):
     option, values = APART[study]
     more = {"tuned": None} if study == "intervene" else {}
@@ -171,6 +173,7 @@ def test_a_dataframe_under_its_own_names_gives_the_files_numbers_and_travels_wit
 
 
 @pytest.mark.parametrize("study", STUDIES)
+@pytest.mark.harness
 def test_every_file_can_be_a_dataframe(study, first, run, inputs, tmp_path):
     readers = {
         ".csv": lambda path: pd.read_csv(path, keep_default_na=False),
