@@ -35,8 +35,12 @@ pragmaprobe STUDY --config experiments/NAME.toml
 
 
 def add(run: Path) -> None:
-    out, spec = GALLERY / run.name, json.loads((run / "page.json").read_text(encoding="utf-8"))
-    result = pp.report(run)
+    """A run on a published set loses its texts first, whatever their licence."""
+    out = GALLERY / run.name
+    credits = re.findall(r'"credit": "(.+)"', (run / "run.json").read_text(encoding="utf-8"))
+    is_published = any("model-written" not in each for each in credits)
+    result = pp.report(run, hide_texts=is_published or None)
+    spec = json.loads((run / "page.json").read_text(encoding="utf-8"))
     shutil.rmtree(out, ignore_errors=True)
     for folder in ("tables", "figures"):
         (out / folder).mkdir(parents=True)

@@ -43,7 +43,7 @@ def tested(claim: str, tests: pd.DataFrame, things: str, change: str | pd.Series
     outcome: Outcome = "passed" if wins.all() else "in part" if wins.any() else _without_a_win(tests, losses)
     counts = {
         "significant": wins,
-        "significant in the other direction": losses,
+        "significant the other way": losses,
         "too small to matter": tests["verdict"] == NO_EFFECT,
         "inconclusive": tests["verdict"] == INCONCLUSIVE,
     }
@@ -63,7 +63,7 @@ def tested_by_layer(claim: str, tests: pd.DataFrame, change: str | pd.Series | N
     """A band covers all the layers at once, so an effect at any of them passes, unless another has the opposite one."""
     wins, losses = _sides(tests, change)
     outcome: Outcome = _without_a_win(tests, losses) if not wins.any() else "in part" if losses.any() else "passed"
-    sides = {"Significant": wins, "Significant in the other direction": losses}
+    sides = {"Significant": wins, "Significant the other way": losses}
     found = [f"{words} {at_layers(tests.loc[rows, 'layer'])}." for words, rows in sides.items() if rows.any()]
     return Check(claim, outcome, " ".join(found) or "Not significant at any layer.")
 

@@ -154,13 +154,13 @@ def trace_headline(tables: Tables) -> str:
         subject = f"{name} does not lean" if len(behaviour) == 1 else "No model leans"
         return f"{subject} significantly towards the right answer, so there is no effect to trace."
     row = able.iloc[-1]
-    subject = f"{model_of(row, behaviour)} leans towards the right answer (and picks it in {row['accuracy']:.0%})"
+    subject = f"{model_of(row, behaviour)} leans towards the right answer (accuracy {row['accuracy']:.0%})"
     controls = rows_of(tables, "controls", model=row["model"], method=MEAN, control=SHUFFLED)
     if len(controls):
         top = controls.loc[controls["recovered"].idxmax()]
         compared = "against" if top["reliable"] and top["difference"] > 0 else "not significantly above the"
         return (
-            f"{subject}; one direction at {brief(top['region'], 'one region')!r}, layer {top['layer']}, carries "
+            f"{subject}; one direction at {_site(top)} carries "
             f"{top['recovered']:z.0%} of that lean, {compared} {top['control_recovered']:z.0%} for shuffled labels."
         )
     patches = rows_of(tables, "trace", model=row["model"])
@@ -169,9 +169,14 @@ def trace_headline(tables: Tables) -> str:
     found = where(found, method=min(found["method"], key=list(PATCHED).index))
     top = found.iloc[0]
     return (
-        f"{subject}; {PATCHED[top['method']]} at {brief(top['region'], 'one region')!r}, layer {top['layer']}, carries "
+        f"{subject}; {PATCHED[top['method']]} at {_site(top)} carries "
         f"{top['recovered']:z.0%} of that lean."
     )
+
+
+def _site(row: pd.Series) -> str:
+    region = "the last token" if row["region"] == LAST else repr(brief(row["region"], "one region"))
+    return f"{region} in layer {row['layer']}"
 
 
 def intervene_headline(tables: Tables) -> str:
