@@ -38,8 +38,8 @@ def test_the_main_job_names_the_range_that_helped_most_with_that_ranges_control(
         ("3-3", "accuracy_from_context", 0.05, "inconclusive"),
     ]
     assert headline("layer-depth", **sweep(*rows)) == (
-        "DPO on layers 3-3 helped most: +20.0 points on set, against +15.0 with the options alone; a gain from reading "
-        "the situation is not shown."
+        "DPO on layers 3-3 raised accuracy most: +20.0 points on set, against +15.0 with the situation hidden; that "
+        "difference is inconclusive."
     )
 
 

@@ -67,6 +67,8 @@ class Page:
     finding: str
     sections: Sequence[Section]
     headline: str = ""
+    models: Sequence[str] = ()
+    sets: Sequence[str] = ()
     paper: str = ""
     """The one whose design the study follows."""
     tables: Tables = field(default_factory=dict, repr=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
-from pragmaprobe.data.tidy import LAST, Tables, by_region, without
+from pragmaprobe.data.tidy import LAST, Tables, by_region, short_names, without
 from pragmaprobe.reports.audit_page import audit_page
 from pragmaprobe.reports.check_page import check_page
 from pragmaprobe.reports.compare_page import compare_page
@@ -21,6 +21,7 @@ from pragmaprobe.reports.probe_page import probe_page
 from pragmaprobe.reports.prompting_page import prompting_page
 from pragmaprobe.reports.refgame_page import refgame_page
 from pragmaprobe.reports.settings_text import repeating_command, settings_text
+from pragmaprobe.reports.sources import set_names
 from pragmaprobe.reports.surprisal_page import surprisal_page
 from pragmaprobe.reports.terms import PAPERS
 from pragmaprobe.reports.texts import EXAMPLE
@@ -85,6 +86,8 @@ class ReportSpec:
             page = page.led_by(_MAIN_FIGURES.get(self.study, ())) if self.headline else page
         page = replace(page, tables=tables, headline=self.headline, paper=PAPERS.get(self.study, ""))
         page = replace(page, checks=self.checks, example=self.facts.get(EXAMPLE) or (), methods=self.methods)
+        if record and self.headline:
+            page = replace(page, models=list(short_names(record.get("models", ())).values()), sets=set_names(record))
         if record and "commands" in record:
             page = replace(page, command=repeating_command(record), settings=settings_text(record))
         if record and record.get("texts_hidden"):

@@ -1,7 +1,8 @@
 """The closing sections that the pages share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
@@ -105,3 +106,17 @@ def answer_sources(tables: Tables, record: Mapping[str, Any], method: str) -> Se
         f"{method} Every number here is in tables/, and the versions and hashes are in run.json.",
     ]
     return Section("Method and sources", exhibits, list(filter(None, points)))
+
+
+def set_names(record: Mapping[str, Any]) -> list[str]:
+    """For the top of a page, where a reader must learn that a set is model-written."""
+
+    def sets_in(data: Any) -> Iterator[str]:
+        if isinstance(data, dict):
+            if "name" in data and "hash" in data:
+                name = PurePosixPath(data["name"]).name
+                yield f"{name} (model-written)" if "model-written" in data.get("credit", "") else name
+            for inner in data.values():
+                yield from sets_in(inner)
+
+    return list(dict.fromkeys(sets_in({section: record.get(section) for section in ("data", "tests")})))

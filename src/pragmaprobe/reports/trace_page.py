@@ -64,7 +64,7 @@ def _map(tables: Tables) -> Iterator[Exhibit]:
     if "trace" not in tables:
         return
     caption = (
-        "Each row was given the state of its source, the row of its item that has the other answer. A cell says how "
+        "Each text was given one hidden state from its source: its twin, which means the opposite. A cell says how "
         "far that moved the answer: 100% is as far as the source's own prompt does, and a star marks a significant "
         "share. The state is patched whole, or only along one direction that was fitted on other items. A region "
         "stands for its last token, and 'last' is the token just before the answer. Shuffled labels show how much an "

@@ -120,7 +120,7 @@ def _corrected(tests: pd.DataFrame, key: list[str], size: str) -> Iterator[Check
 def trace_checks(tables: Tables) -> Iterator[Check]:
     behaviour = where(tables["behaviour"], question="ask")
     yield shown(
-        "The model leans towards the right answer.",
+        "When the meaning changes, the odds of the two answers move the right way.",
         behaviour["has_effect"],
         "models",
         behaviour["interaction_high"] < 0,
@@ -129,14 +129,14 @@ def trace_checks(tables: Tables) -> Iterator[Check]:
         return
     top = behaviour[behaviour["has_effect"]].iloc[-1]
     yield shown(
-        "It picks the right answer in more than half of the rows.",
+        "That is enough to make the right answer the likelier one in more than half of the rows.",
         behaviour["accuracy_low"] > 0.5,
         "models",
         behaviour["accuracy_high"] <= 0.5,
     )
     if len(whole := rows_of(tables, "trace", model=top["model"], method=WHOLE)):
         opening = f"{model_in_view(top, behaviour)}, patching" if len(behaviour) > 1 else "Patching"
-        yield tested_by_layer(f"{opening} one hidden state carries some of that lean.", whole, "recovered")
+        yield tested_by_layer(f"{opening} one hidden state carries some of that movement.", whole, "recovered")
     controls = rows_of(tables, "controls", model=top["model"])
     if len(controls) and len(rows := where(controls, method=MEAN, control=SHUFFLED)):
         yield tested("A single direction carries more than one from shuffled labels.", rows, "places")

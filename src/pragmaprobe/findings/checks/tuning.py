@@ -17,10 +17,13 @@ _CEILING = 0.95
 def depth_checks(tables: Tables) -> Iterator[Check]:
     yield _training(tables)
     yield from _gains(tables)
+    tests = where(tables["contrasts"], metric="accuracy")
+    if len(rivals := tests[tests["versus"] != "base"]):
+        yield tested("The smaller ranges differ in accuracy from the largest.", rivals, "comparisons", None)
     yield _seeds(where(tables["contrasts"], versus="base"))
     ranges = tables["arms"].drop_duplicates(["model", "objective", "lora", "layers"])
     if ranges["layers"].nunique() > 1:
-        claim = "Some ranges tune equally many weights, so that their place can be told from their size."
+        claim = "Ranges of equal size were compared, to tell a range's place from its size."
         is_matched = ranges.duplicated(["model", "objective", "lora", "trainable_parameters"]).any()
         yield Check(claim, "passed") if is_matched else Check(claim, "not run", "Add such ranges with --window.")
     yield from audit_checks(tables)
@@ -109,9 +112,13 @@ def _gains(tables: Tables) -> Iterator[Check]:
     accuracy = where(tests, metric="accuracy")
     yield tested("Tuning raises accuracy.", accuracy, "comparisons with the base")
     if len(gains := effects(accuracy, sign=1)):
-        claim = "The gain needs the situation: it is larger than with the options alone."
+        claim = "The gain needs the situation: it is larger than when only the options are shown."
         rest = where(tests, metric=FROM_CONTEXT).merge(gains[[each for each in (*SAME_ARM, "seeds") if each in gains]])
-        yield tested(claim, rest, "gains") if len(rest) else Check(claim, "not run", "For that, use a new --out.")
+        yield (
+            tested(claim, rest, "tests of that difference")
+            if len(rest)
+            else Check(claim, "not run", "For that, use a new --out.")
+        )
     pairs = rows_of(tables, "pair_tests")
     if len(pairs) and len(
         pairs := pairs.merge(accuracy[[each for each in SAME_ARM if each in pairs]].drop_duplicates())
@@ -121,7 +128,7 @@ def _gains(tables: Tables) -> Iterator[Check]:
 
 
 def _seeds(tests: pd.DataFrame) -> Check:
-    claim = "The tests allow for the luck of training, by several seeds."
+    claim = "Training was repeated with several seeds."
     if (fewest := tests["seeds"].min()) < 2:
         return Check(claim, "not run", "With one seed, a result holds for that very training run.")
     return Check(

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import EFFECT, FROM_CONTEXT, WITHOUT_CONTEXT, Tables, rows_of, where
+from pragmaprobe.data.tidy import EFFECT, FROM_CONTEXT, NO_EFFECT, WITHOUT_CONTEXT, Tables, rows_of, where
 from pragmaprobe.findings.headlines.phrases import brief, counted, effects, null_clause
 from pragmaprobe.findings.training import first_and_last, rising_loss
 
@@ -50,7 +50,7 @@ def tuning_headline(tables: Tables) -> str:
 def tune_headline(tables: Tables) -> str:
     first, last = first_and_last(curve := tables["training"])
     outcome = "tuning may have done harm" if rising_loss(curve) else "the tuned model is saved, and is not tested here"
-    return f"Up to step {len(curve)}, the training loss went from {first:.3f} to {last:.3f}; {outcome}."
+    return f"Up to step {len(curve)}, the training loss went from about {first:.2f} to {last:.2f}; {outcome}."
 
 
 def compare_headline(tables: Tables) -> str:
@@ -120,16 +120,17 @@ def _gain(tests: pd.DataFrame, gains: pd.DataFrame, name: str) -> str:
     top = gains.iloc[0]
     same = tests.merge(gains.iloc[:1][[each for each in SAME_ARM if each in gains]])
     most = " most" if len(where(tests, metric="accuracy")) > 1 else ""
-    said = f"{name} helped{most}: {100 * top['difference']:+.1f} points on {brief(top['dataset'], 'one test set')}"
+    said = (
+        f"{name} raised accuracy{most}: {100 * top['difference']:+.1f} points on"
+        f" {brief(top['dataset'], 'one test set')}"
+    )
     harm = ", and some accuracy fell" if len(effects(where(tests, metric="accuracy"), sign=-1)) else ""
     blind, rest = where(same, metric=WITHOUT_CONTEXT), where(same, metric=FROM_CONTEXT)
     if blind.empty or blind["seeds"].iloc[0] < top["seeds"]:
         return f"{said}, which was not tested without the context{harm}."
-    is_shown = rest["verdict"].iloc[0] == EFFECT and rest["difference"].iloc[0] > 0
-    return (
-        f"{said}, against {100 * blind['difference'].iloc[0]:+z.1f} with the options alone; a gain from reading the "
-        f"situation is {'significant' if is_shown else 'not shown'}{harm}."
-    )
+    verdict = {EFFECT: "significant", NO_EFFECT: "too small to matter"}.get(rest["verdict"].iloc[0], "inconclusive")
+    blind_gain = f"{100 * blind['difference'].iloc[0]:+z.1f}"
+    return f"{said}, against {blind_gain} with the situation hidden; that difference is {verdict}{harm}."
 
 
 def _unsteady(accuracy: pd.DataFrame) -> str:
