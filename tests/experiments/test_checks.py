@@ -60,7 +60,7 @@ def test_a_crossover_is_credited_to_tuning_only_if_it_survives_the_base_in_every
     tables = {
         "distances": pd.DataFrame(TEST | {"factor": ["form", "intent"]}),
         "crossovers": pd.DataFrame([TEST | crossing]),
-        "controls": pd.DataFrame(controls, columns=["kind", "control", "survives"]).assign(model="org/m", seed=0),
+        "controls": pd.DataFrame(controls, columns=["kind", "control", "survives"]).assign(**TEST, detail=""),
     }
     assert outcome("crossover", "credited to tuning", **tables) == expected
     assert outcome("crossover", "prompt formats", **tables) == "inconclusive"

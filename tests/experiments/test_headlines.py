@@ -85,7 +85,9 @@ def test_a_crossover_is_reported_for_the_model_under_study_and_a_control_fails_i
             kind="baseline", seed=[0, 0, 1]
         ),
     )
-    assert found == "In tuned, intent overtakes form at layer 9 (2 of 2 models cross); it fails against the base model."
+    assert found == (
+        "In tuned, intent overtakes form at layer 9 (2 of 2 models cross); this is not clearly beyond the base model."
+    )
 
 
 def test_a_judges_scores_make_no_headline_unless_it_passed():
@@ -112,3 +114,9 @@ def test_an_erasure_counts_only_if_it_narrows_the_separation(effect, words):
     shown = pd.DataFrame([TEST | {"reliable": True}])
     claims = shown.assign(method="erase", effect=effect, shuffles=20, verdict="effect", beats_form=True)
     assert words in headline("intervene", separation=shown, claims=claims)
+
+
+def test_an_effect_on_surprisal_says_which_level_is_the_higher():
+    row = ("surprisal", "word", "irony", "literal \N{MINUS SIGN} ironic", -0.5, "effect")
+    found = headline("surprisal", effects=contrasts("measure region effect contrast", row))
+    assert found == "In m, surprisal at 'word' is 0.50 bits higher for ironic than for literal."

@@ -70,7 +70,7 @@ def test_a_text_after_four_contexts_is_one_group(tmp_path, columns):
     if not columns:
         result = pp.probe(str(tmp_path / "model"), **options)
         assert "The 96 sentences form 24 groups." in pages.words(result.page.html)
-        assert "reads irony on unseen groups" in result.finding and "reads format on unseen groups" in result.finding
+        assert "for irony on unseen groups" in result.finding and "for format on unseen groups" in result.finding
 
 
 def test_an_accuracy_reliably_below_chance_is_flagged():

@@ -12,7 +12,7 @@ from pragmaprobe.data.tidy import LAST, TEST, Tables, before, by_region, headlin
 from pragmaprobe.findings.people import ceiling_sentences, layer_sentences
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval
-from pragmaprobe.sentences import at_layers, listed, where_it_holds
+from pragmaprobe.sentences import listed, where_it_holds
 
 _KEY = ["model", "prompt_format", "probe", "split", "factor"]
 
@@ -62,15 +62,15 @@ def _against_earlier(tables: Tables, earlier: Tables, rows: pd.DataFrame) -> Ite
 def _one_factor(tables: Tables, rows: pd.DataFrame, name: str) -> Iterator[str]:
     last = rows.iloc[-1]
     key = last[_KEY].to_dict()
-    found = f"above chance {at_layers(rows.loc[rows['above_chance'], 'layer'])}"
+    found = f"is {where_it_holds('above chance', rows.loc[rows['above_chance'], 'layer'])}"
     if np.isnan(last["low"]):
-        found = "with no interval to test it by"
+        found = "has no interval to test it by"
     score = f"it scores {interval(100 * last[['accuracy', 'low', 'high']], '.0f')}%"
     if not last.get("defined", True):
         score = "it is undefined, as every sentence has the same state"
     task = f"{key['factor']} on {'the test set' if key['split'] == TEST else 'unseen ' + key['split'] + 's'}"
     probe = "a linear probe" if key["probe"] == "linear" else f"the probe {key['probe']}"
-    yield f"In {name}, {probe} reads {task} {found}; at the last layer {score}."
+    yield f"In {name}, {probe} for {task} {found}; at the last layer {score}."
     clauses, curves = [], {"the probe": rows}
     nulls = [] if rows["above_chance"].any() else verdict_sentences(rows, "layers against chance")
     for baseline, label in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):

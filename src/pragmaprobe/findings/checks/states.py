@@ -38,9 +38,9 @@ from pragmaprobe.sentences import listed
 
 _RIVALS_OF_DAS = (ARBITRARY, UNTRAINED_MODEL)
 _RIVALS = {
-    f"the {WORDS}": "The crossover is more than the sentences' words give (a bag of words).",
-    f"the {UNTRAINED} model": "It is more than an untrained model gives.",
-    "the base model": "It is more than the base gives, and so can be credited to tuning.",
+    f"the {WORDS}": "{}, the lead is larger than the sentences' words alone give (a bag of words).",
+    f"the {UNTRAINED} model": "{}, the lead is larger than in an untrained model.",
+    "the base model": "{}, the lead is larger than in the base, and so can be credited to tuning.",
 }
 
 
@@ -59,20 +59,24 @@ def crossover_checks(tables: Tables) -> Iterator[Check]:
 def _controls(controls: pd.DataFrame, top: pd.Series, rows: pd.DataFrame) -> Iterator[Check]:
     """A control fails if it does in any seed."""
     own = where(controls, **top[[each for each in ("model", "region") if each in top]])
-    opening = f"{model_in_view(top, rows)}, both" if len(rows) > 1 else "Both"
-    claims = {f"{opening} factors stand out from shuffled labels.": where(own, kind="null")}
-    claims |= {claim: where(own, control=name) for name, claim in _RIVALS.items()}
+    opening = model_in_view(top, rows)
+    claims = {f"{opening}, both factors stand out from shuffled labels.": where(own, kind="null")}
+    claims |= {claim.format(opening): where(own, control=name) for name, claim in _RIVALS.items()}
     for claim, tests in claims.items():
         if tests.empty:
             if rows["model"].nunique() == 1:
                 yield Check(claim, "not run", "Name the base as the first --model.")
-        elif not tests["survives"].fillna(True).all():
-            yield Check(claim, "failed")
+        elif len(failed := tests[~tests["survives"].fillna(True)]):
+            yield Check(claim, "failed", f"Found: {failed['detail'].iloc[0]}.")
         else:
             yield Check(claim, "not run" if tests["survives"].isna().any() else "passed")
     views = where(own, kind="view").groupby("control")["survives"].all()
     formats = " and prompt formats" if not views.index.str.startswith(top["prompt_format"]).all() else ""
-    yield shown(f"It also shows in other measures of distance{formats}.", views, "other views")
+    check = shown(f"The crossover also shows in other measures of distance{formats}.", views, "other views")
+    lacking = views.groupby(views.index.str.partition(",").get_level_values(0)).any().loc[lambda each: ~each].index
+    if views.any() and len(lacking):
+        check = check._replace(detail=f"{check.detail} It shows in none with the format {' or '.join(lacking)}.")
+    yield check
 
 
 def probe_checks(every_seed: Tables) -> Iterator[Check]:
@@ -80,10 +84,15 @@ def probe_checks(every_seed: Tables) -> Iterator[Check]:
     if "probes" in tables:
         rows = main_probe_curve(tables)
         key, top = curve_key(rows), rows.iloc[0]
-        unseen = "the test set" if top["split"] == "test" else f"unseen {top['split']}s"
+        unseen = "the test set" if top["split"] == "test" else f"unseen {top['split']}s".replace("groups", "items")
         claim = f"{model_in_view(top, tables['probes'])}, a probe reads {top['factor']} above chance on {unseen}."
-        yield tested_by_layer(claim, rows, rows["accuracy"] - rows["chance"])
-        for baseline, name in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
+        check = tested_by_layer(claim, rows, rows["accuracy"] - rows["chance"])
+        yield check._replace(
+            detail=f"{check.detail} This test allows for trying {len(rows)} layers, and the figure's intervals do not."
+        )
+        # To beat a baseline means little for a probe that does not beat chance.
+        rivals = {WORDS: f"a {WORDS}", UNTRAINED: f"an {UNTRAINED} model"} if rows["above_chance"].any() else {}
+        for baseline, name in rivals.items():
             claim, lead = f"It does better than on {name}.", rows_of(tables, "advantages", baseline=baseline, **key)
             yield tested_by_layer(claim, lead, "advantage") if len(lead) else Check(claim, "not run")
         if len(lead := rows_of(tables, "region_contrasts", **key)):
@@ -100,7 +109,11 @@ def probe_checks(every_seed: Tables) -> Iterator[Check]:
 def surprisal_checks(tables: Tables) -> Iterator[Check]:
     if len(tests := rows_of(tables, "effects")):
         for (effect,), own in tests[tests["measure"].isin([SURPRISAL, PSEUDO])].groupby(["effect"], sort=False):
-            yield tested(f"The effect of {effect} is significant.", own, "tests", None)
+            check = tested(f"How expected the words are depends on {effect}.", own, "tests", None)
+            if check.outcome == "in part":
+                regions = where(own, verdict=EFFECT)["region"].unique()
+                check = check._replace(detail=f"{check.detail} It shows at {listed(list(map(repr, regions)))}.")
+            yield check
         yield from _corrected(tests, ["model", "prompt_format", "region", "effect", "contrast"], "difference")
     if len(tests := rows_of(tables, "correlations")):
         for (rating,), own in tests[tests["measure"].isin([SURPRISAL, PSEUDO])].groupby(["rating"], sort=False):

@@ -26,6 +26,7 @@ from pragmaprobe.findings.trace import PATCHED
 from pragmaprobe.reports.views import first_seed
 from pragmaprobe.sentences import listed
 
+_BASE = "the base model"
 _STRICTNESS = (TEST, "frame", "group")
 _EDITS = {"steer": "steering", "erase": "erasure", "patch": "patching", "heads": "ablating heads"}
 
@@ -43,10 +44,10 @@ def crossover_headline(tables: Tables) -> str:
     top = claimed.iloc[-1]
     failed, untested = _failed_controls(tables["controls"], top)
     checks = "it survives the nulls and baselines"
-    if failed:
-        checks = f"it fails against {'a null' if failed[0].startswith('the null') else failed[0]}" + (
-            f" and {len(failed) - 1} more" if len(failed) > 1 else ""
-        )
+    if failed and failed[0].startswith("the null"):
+        checks = "it fails against shuffled labels"
+    elif failed:
+        checks = f"this is not clearly beyond {failed[0]}" + (" or the base" if _BASE in failed[1:] else "")
     elif untested:
         checks = "some controls give no verdict"
     count = counted(len(claimed), len(rows), "cases cross" if "region" in top else "models cross")
@@ -83,7 +84,7 @@ def probe_headline(every_seed: Tables) -> str:
     if (rows["band_high"] < rows["chance"]).any():
         return f"{subject} scores significantly below chance, so its scores cannot be trusted; check the groups."
     if not (above := rows["above_chance"].sum()):
-        return f"{subject} does not read {brief(factor, 'the factor')} above chance at any layer; {null_clause(rows)}."
+        return f"{subject} for {brief(factor, 'the factor')} is not significantly above chance; {null_clause(rows)}."
     clauses = []
     for baseline, label in ((WORDS, f"a {WORDS}"), (UNTRAINED, f"an {UNTRAINED} model")):
         if len(lead := rows_of(tables, "advantages", baseline=baseline, **curve_key(rows))):
@@ -129,11 +130,17 @@ def surprisal_headline(tables: Tables) -> str:
         if (found := effects(tests)).empty:
             return f"No factor significantly changes surprisal; {null_clause(tests, in_points=False, unit=' bits')}."
         top = found.iloc[0]
-        return (
-            f"In {model_of(top, tests)}, {brief(top['effect'], 'one factor')} changes {WORD_MEASURES[top['measure']]} "
-            f"at {brief(top['region'], 'one region')!r} by {abs(top['difference']):.2f} bits"
-            f"{counted(len(found), len(tests), 'effects significant; this is the largest')}."
-        )
+        measure, size = WORD_MEASURES[top["measure"]], f"{abs(top['difference']):.2f} bits"
+        place = f"{measure} at {brief(top['region'], 'one region')!r}"
+        change = f"{brief(top['effect'], 'one factor')} changes {place} by {size}"
+        if (
+            len(levels := str(top.get("contrast")).split(" \N{MINUS SIGN} ")) == 2
+            and len(" ".join(levels).split()) <= 4
+        ):
+            higher, lower = levels if top["difference"] > 0 else levels[::-1]
+            change = f"{place} is {size} higher for {higher} than for {lower}"
+        count = counted(len(found), len(tests), "effects significant; this is the largest")
+        return f"In {model_of(top, tests)}, {change}{count}."
     if len(tests := main("correlations")):
         if (found := effects(tests, "pearson")).empty:
             return f"No correlation with people is significant; {null_clause(tests, in_points=False)}."
