@@ -34,7 +34,10 @@ def prompting_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> P
     palette, sections = model_colours(labelled(tables["accuracy"])["series"].unique()), []
     with house_style():
         for dataset, suffix, own in by_dataset(tables, "accuracy"):
-            caption = "Accuracy under each method, and paired differences, with 95% intervals clustered by item."
+            caption = (
+                "Accuracy under each prompt, and paired differences, with 95% intervals clustered by item. The"
+                " baselines are simple, which asks for the answer alone, and cot."
+            )
             main = [
                 Exhibit(
                     caption,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
-from pragmaprobe.data.tidy import LAST, Tables, by_region, short_names, without
+from pragmaprobe.data.tidy import FORMAT_ORDER, LAST, Tables, by_region, short_names, without
 from pragmaprobe.reports.audit_page import audit_page
 from pragmaprobe.reports.check_page import check_page
 from pragmaprobe.reports.compare_page import compare_page
@@ -83,7 +83,7 @@ class ReportSpec:
             known = None if not record or FROM_STATES in record else record
             draw = partial(_PAGES[self.study], finding=self.finding, record=known, **without(self.facts, EXAMPLE))
             page = _by_region(tables, _MAIN[self.study], draw) if self.study in _MAIN else draw(tables=tables)
-            page = page.led_by(_MAIN_FIGURES.get(self.study, ())) if self.headline else page
+            page = page.led_by(_main_figures(self.study, tables)) if self.headline else page
         page = replace(page, tables=tables, headline=self.headline, paper=PAPERS.get(self.study, ""))
         page = replace(page, checks=self.checks, example=self.facts.get(EXAMPLE) or (), methods=self.methods)
         if record and self.headline:
@@ -93,6 +93,13 @@ class ReportSpec:
         if record and record.get("texts_hidden"):
             return replace(page, sections=[*page.sections, Section("Hidden texts", points=[_HIDDEN])])
         return page
+
+
+def _main_figures(study: str, tables: Tables) -> Sequence[str]:
+    if study == "compare" and not {"contrasts", "dynamics"} & set(tables):
+        # With neither answers nor steps, the headline speaks of the distances.
+        return [f"distance-changes-{each}" for each in FORMAT_ORDER]
+    return _MAIN_FIGURES.get(study, ())
 
 
 def _by_region(tables: Tables, main: str, draw: Callable[..., Page]) -> Page:

@@ -97,7 +97,10 @@ def probe_checks(every_seed: Tables) -> Iterator[Check]:
             yield tested_by_layer(claim, lead, "advantage") if len(lead) else Check(claim, "not run")
         if len(lead := rows_of(tables, "region_contrasts", **key)):
             yield tested_by_layer("It does better in the region than just before it.", lead, "change")
-        claim = "It is nowhere below chance, as it would be if related rows lay in different groups."
+        claim = (
+            "There is no sign that related rows were split between training and test, which can put a probe below"
+            " chance."
+        )
         if rows["band_high"].notna().any():
             yield holds(claim, [not (rows["band_high"] < rows["chance"]).any()], "", "Check the column group.")
     if "correlations" in tables:

@@ -7,8 +7,9 @@ import pandas as pd
 from pragmaprobe.data.tidy import EFFECT, FROM_CONTEXT, NO_EFFECT, Tables, rows_of, where
 from pragmaprobe.findings.checks.answers import audit_checks
 from pragmaprobe.findings.checks.outcomes import Check, holds, shown, tested, tested_by_layer
+from pragmaprobe.findings.context import points
 from pragmaprobe.findings.headlines.phrases import effects
-from pragmaprobe.findings.headlines.tuning import SAME_ARM, fair_wins, main_probe_changes
+from pragmaprobe.findings.headlines.tuning import SAME_ARM, fair_wins, main_lead_changes, main_probe_changes
 from pragmaprobe.findings.training import rising_loss
 
 _CEILING = 0.95
@@ -34,7 +35,8 @@ def tuning_checks(tables: Tables) -> Iterator[Check]:
     yield _search(tables)
     yield from _gains(tables)
     if len(rivals := where(tables["contrasts"], metric="accuracy", objective="dpo", versus="sft")):
-        yield tested("DPO is more accurate than SFT, as in the paper.", rivals, "comparisons")
+        check = tested("DPO is more accurate than SFT, as in the paper.", rivals, "comparisons")
+        yield check._replace(detail=f"The difference is {points(rivals.iloc[0])}.") if len(rivals) == 1 else check
     yield _seeds(where(tables["contrasts"], versus="base"))
     yield _retention(tables)
     yield from audit_checks(tables)
@@ -50,15 +52,14 @@ def compare_checks(tables: Tables) -> Iterator[Check]:
         yield from _gains(tables)
     else:
         yield Check("The models answer differently.", "not run", "No questions were asked; add --test.")
-    if len(probes := main_probe_changes(tables)):
-        claim = f"A probe reads {probes['factor'].iloc[0]} better or worse than in the base, in some model."
-        check = tested_by_layer(claim, probes, None)
-        is_one = not probes["layer"].duplicated().any()
-        yield (
-            check
-            if is_one
-            else check._replace(detail=f"{check.detail} This is not corrected for the number of models.")
-        )
+    for claim, changes in (
+        ("The distances changed: {} differs from the base's, in some model.", main_lead_changes(tables)),
+        ("A probe reads {} better or worse than in the base, in some model.", main_probe_changes(tables)),
+    ):
+        if len(changes):
+            check = tested_by_layer(claim.format(changes["factor"].iloc[0]), changes, None)
+            caveat = " This is not corrected for the number of models." if changes["layer"].duplicated().any() else ""
+            yield check._replace(detail=check.detail + caveat)
     tests = rows_of(tables, "model_contrasts")
     if len(tests) and len(rivals := tests[tests["against"].isin(tests["model"])]):
         check = tested("The tuned conditions differ from each other in some measure.", rivals, "tests", None)

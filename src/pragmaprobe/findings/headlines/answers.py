@@ -45,7 +45,8 @@ def prompting_headline(every_seed: Tables) -> str:
     cases = baselines.groupby(key, sort=False).agg(wins=("wins", "all"), difference=("difference", "min"))
     if not cases["wins"].any():
         doubt = "" if (baselines["verdict"] == EFFECT).any() else f"; {null_clause(baselines)}"
-        return f"No theory in the prompt significantly beats the baseline prompts{doubt}{caveat}."
+        best = f"{cases['difference'].idxmax()[-1]}, {100 * cases['difference'].max():+z.1f} points"
+        return f"No theory in the prompt significantly beats the baselines (the best is {best}){doubt}{caveat}."
     top = cases[cases["wins"]].reset_index().sort_values("difference", kind="stable").iloc[-1]
     controls = where(tests[tests["versus"].isin(CONTROLS)], **top[key])
     check = "and beats the controls" if controls["wins"].all() else "but does not beat every control"

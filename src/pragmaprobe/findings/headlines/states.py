@@ -21,7 +21,7 @@ from pragmaprobe.data.tidy import (
     rows_of,
     where,
 )
-from pragmaprobe.findings.headlines.phrases import brief, counted, effects, model_of, null_clause
+from pragmaprobe.findings.headlines.phrases import MOST_WORDS, brief, counted, effects, model_of, null_clause
 from pragmaprobe.findings.trace import PATCHED
 from pragmaprobe.reports.views import first_seed
 from pragmaprobe.sentences import listed
@@ -90,7 +90,12 @@ def probe_headline(every_seed: Tables) -> str:
         if len(lead := rows_of(tables, "advantages", baseline=baseline, **curve_key(rows))):
             clauses.append(f"{label} at {(lead['band_low'] > 0).sum() or 'none'}")
     rivals = f"; it beats {listed(clauses)}" if clauses else ""
-    return f"{subject} reads {brief(factor, 'the factor')} above chance at {above} of {len(rows)} layers{rivals}."
+    reads, outcome = (
+        f"{subject} reads {brief(factor, 'the factor')}",
+        f"above chance at {above} of {len(rows)} layers{rivals}.",
+    )
+    unseen = "in unseen wordings " if rows["split"].iloc[0] == "frame" else ""
+    return fuller if len((fuller := f"{reads} {unseen}{outcome}").split()) <= MOST_WORDS else f"{reads} {outcome}"
 
 
 def main_probe_curve(tables: Tables) -> pd.DataFrame:

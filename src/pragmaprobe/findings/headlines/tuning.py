@@ -2,7 +2,16 @@
 
 import pandas as pd
 
-from pragmaprobe.data.tidy import EFFECT, FROM_CONTEXT, NO_EFFECT, WITHOUT_CONTEXT, Tables, rows_of, where
+from pragmaprobe.data.tidy import (
+    EFFECT,
+    FROM_CONTEXT,
+    HEADLINE_SPACE,
+    NO_EFFECT,
+    WITHOUT_CONTEXT,
+    Tables,
+    rows_of,
+    where,
+)
 from pragmaprobe.findings.headlines.phrases import brief, counted, effects, null_clause
 from pragmaprobe.findings.training import first_and_last, rising_loss
 
@@ -36,6 +45,12 @@ def tuning_headline(tables: Tables) -> str:
     helped = [each.upper() for each in ("dpo", "sft") if each in set(gains["objective"])]
     base = f"{' and '.join(helped) or 'neither'} significantly beat the untuned model"
     if (found := effects(rivals)).empty:
+        if len(rivals) == 1 and not _doubt(tables) and (row := rivals.iloc[0])["verdict"] != NO_EFFECT:
+            leader = "DPO" if row["difference"] >= 0 else "SFT"
+            return (
+                f"{base[0].upper()}{base[1:]}; {leader}'s lead of {abs(100 * row['difference']):.1f} points over the"
+                " other is inconclusive."
+            )
         return f"DPO and SFT did not differ significantly ({_doubt(tables) or null_clause(rivals)}); {base}."
     top = found.iloc[0]
     ahead, behind = ("DPO", "SFT") if top["difference"] > 0 else ("SFT", "DPO")
@@ -74,8 +89,16 @@ def compare_headline(tables: Tables) -> str:
         return "The hidden states differ from the base's; no probe could test whether a factor became easier to read."
     name = brief(probes["factor"].iloc[0], "the factor")
     if (found := effects(probes, "change")).empty:
-        return f"At no layer does a probe read {name} significantly otherwise than in the base; {null_clause(probes)}."
-    up, down = (found.loc[sign * found["change"] > 0, "layer"].nunique() for sign in (1, -1))
+        if len(leads := main_lead_changes(tables)) and len(moved := effects(leads, "change")):
+            second, first = (brief(each, "one factor") for each in leads["factor"].iloc[0].split(" - ", 1))
+            up, down = _layers_by_sign(moved)
+            return (
+                f"The lead of {second} over {first} is significantly larger than in the base at {up} of"
+                f" {leads['layer'].nunique()} layers, and smaller at {down or 'none'}; a probe shows no significant"
+                " change."
+            )
+        return f"A probe for {name} does not differ significantly from the base's; {null_clause(probes)}."
+    up, down = _layers_by_sign(found)
     return (
         f"At {up} of {probes['layer'].nunique()} layers, a probe reads {name} significantly better in some model than "
         f"in the base, and at {down} worse."
@@ -83,13 +106,28 @@ def compare_headline(tables: Tables) -> str:
 
 
 def main_probe_changes(tables: Tables) -> pd.DataFrame:
-    """Those of intent, or else of the last factor, at each run's last step."""
-    if (probes := rows_of(tables, "probe_changes")).empty:
+    """Those of intent, or else of the last factor."""
+    if (probes := _at_last_step(rows_of(tables, "probe_changes"))).empty:
         return probes
-    if "step" in probes:
-        steps = probes["step"].fillna(0)
-        probes = probes[steps == steps.groupby([probes["model"], probes["run"]], dropna=False).transform("max")]
     return where(probes, factor="intent" if "intent" in set(probes["factor"]) else probes["factor"].iloc[-1])
+
+
+def main_lead_changes(tables: Tables) -> pd.DataFrame:
+    """The changes in the second factor's relative distance less the first's, in the main space."""
+    rows = _at_last_step(rows_of(tables, "distance_changes", space=HEADLINE_SPACE, measure="relative"))
+    factors = rows["factor"].unique() if len(rows) else []
+    return where(rows, factor=f"{factors[1]} - {factors[0]}") if len(factors) > 2 else rows.iloc[:0]
+
+
+def _at_last_step(rows: pd.DataFrame) -> pd.DataFrame:
+    if rows.empty or "step" not in rows:
+        return rows
+    steps = rows["step"].fillna(0)
+    return rows[steps == steps.groupby([rows["model"], rows["run"]], dropna=False).transform("max")]
+
+
+def _layers_by_sign(changes: pd.DataFrame) -> list[int]:
+    return [changes.loc[sign * changes["change"] > 0, "layer"].nunique() for sign in (1, -1)]
 
 
 def fair_wins(tables: Tables) -> pd.DataFrame:

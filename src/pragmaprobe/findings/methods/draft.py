@@ -90,7 +90,8 @@ class Draft:
         """A set, with who wrote it. A file has no credit, even if it has a published set's name."""
         name, credit = facts["name"], facts.get("credit", "")
         if credit and (known := published_set(name)):
-            return f"{known[0]} {self.cite(known[1])}" + (f", as {quoted(name)}" if ":" in name else "")
+            part = f"; {quoted(name)}" if ":" in name else ""
+            return f"{known[0]} {self.cite(known[1])[:-1]}{part})"
         if "model-written" in credit:
             made = "model-written and model-labelled" if "labelled" in credit else "model-written"
             return f"pragmaprobe's {made} set {quoted(name)}"
@@ -101,8 +102,7 @@ class Draft:
         """How the model got its input, with what was changed in a chat."""
         used = self.tables[table]["prompt_format"].unique()
         words = listed([_FORMATS[each] for each in used if each in _FORMATS])
-        changes = [f"{key} set to {value}" for key, value in self.settings.get("template_option", {}).items()]
-        changes = list(map(quoted, changes))
+        changes = [quoted(f"{key}={value}") for key, value in self.settings.get("template_option", {}).items()]
         if (system := self.settings.get("system")) is not None:
             changes.append(f"the system message {quoted(system)}" if system else "no system message")
         if lender := self.settings.get("chat_template"):
