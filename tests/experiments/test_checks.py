@@ -68,7 +68,7 @@ def test_a_crossover_is_credited_to_tuning_only_if_it_survives_the_base_in_every
 
 @pytest.mark.parametrize(("method", "expected"), [("erase", "passed"), ("steer", "failed")])
 def test_an_edit_passes_only_in_its_expected_direction(method, expected):
-    claim = {"method": method, "effect": -1.0, "verdict": "effect", "shuffles": 20, "beats_form": False}
+    claim = {"method": method, "effect": -1.0, "verdict": "effect", "shuffles": 20, "pairs": 9, "beats_form": False}
     tables = {"separation": pd.DataFrame({"reliable": [True]}), "claims": pd.DataFrame([claim])}
     assert outcome("intervene", "expected effect", **tables) == expected
 

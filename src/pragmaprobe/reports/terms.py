@@ -23,7 +23,7 @@ TERMS = {
     "untrained model": "The same architecture with random weights.",
     "crossover": "A layer from which the second factor separates the sentences more than the first, after it did less.",
     "form": "How a sentence is built: as a statement, say, or as a question.",
-    "intent": "What the speaker does with a sentence, such as telling something or asking for something.",
+    "intent": "What the speaker means: to tell or to ask, say, or the literal reading or the implied one.",
     "centroid": "The mean hidden state of a set of sentences.",
     "view": "One way to read the sentences: a prompt format, together with a space in which distances are measured.",
     "standardised": "Each dimension is divided by its spread, so that no few large dimensions rule the distances.",

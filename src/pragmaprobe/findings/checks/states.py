@@ -166,13 +166,22 @@ def trace_checks(tables: Tables) -> Iterator[Check]:
 
 
 def intervene_checks(tables: Tables) -> Iterator[Check]:
-    yield shown("The model tells the two contexts apart.", tables["separation"]["reliable"], "cases")
+    claim = "The model tells the two contexts apart: one makes an utterance literal, and the other does not."
+    yield shown(claim, tables["separation"]["reliable"], "cases")
+    if len(erased := rows_of(tables, "erasure", direction="intent")):
+        claim = "A probe can read intent where it is edited, so that there is something to edit."
+        yield shown(claim, erased["probe_before_low"] > 0.5, "places")
     if len(claims := rows_of(tables, "claims")):
         claim = "An edit of the intent direction has its expected effect, beyond those of shuffled labels."
         if (fewest := claims["shuffles"].min()) < FEWEST_SHUFFLES:
             yield Check(claim, "not run", f"A verdict needs {FEWEST_SHUFFLES} shuffles, and the run has {fewest}.")
         else:
-            yield tested(claim, claims, "edits", expected := expected_sign(claims) * claims["effect"])
+            yield tested(
+                claim,
+                claims,
+                f"edits, in up to {claims['pairs'].max()} pairs",
+                expected := expected_sign(claims) * claims["effect"],
+            )
             if len(found := claims[(claims["verdict"] == EFFECT) & (expected > 0)].dropna(subset="beats_form")):
                 yield shown("That effect is larger than the form direction's.", found["beats_form"], "edits")
     gains = rows_of(tables, "graft", graft="tuned", metric="margin")

@@ -12,7 +12,7 @@ from pragmaprobe.findings.headlines.phrases import effects
 from pragmaprobe.findings.headlines.tuning import SAME_ARM, fair_wins, main_lead_changes, main_probe_changes
 from pragmaprobe.findings.training import rising_loss
 
-_CEILING = 0.95
+_CEILING, _LONGER = 0.95, 0.2
 
 
 def depth_checks(tables: Tables) -> Iterator[Check]:
@@ -77,9 +77,13 @@ def game_checks(tables: Tables, chooser: str) -> Iterator[Check]:
     yield holds(claim, [base["recall"].max() < _CEILING], "", "Use a larger --pool, or harder images.")
     wins = where(fair_wins(tables), versus="base")
     claim = "Tuning beats the base for the listener that chose the training pairs."
-    yield tested(claim, where(wins, listener=chooser), "speakers")
+    yield tested(claim, where(wins, listener=chooser), "comparisons")
     claim, others = "Tuning beats the base for another listener too.", wins[wins["listener"] != chooser]
     yield tested(claim, others, "tests") if len(others) else Check(claim, "not run", "Add a --listener.")
+    own = where(wins, listener=chooser)
+    claim = f"Tuned captions are at most {_LONGER:.0%} longer than the base's, so that length does not explain a gain."
+    advice = "A listener tends to favour longer captions."
+    yield holds(claim, own["words"] <= (1 + _LONGER) * own["versus_words"], "tuned speakers", advice)
     if tables["wins"]["seed"].nunique() > 1:
         yield Check("The other seeds agree.", "not run", "These checks are of the lowest seed; wins.csv has them all.")
 

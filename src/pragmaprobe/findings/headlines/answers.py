@@ -63,7 +63,7 @@ def audit_headline(tables: Tables) -> str:
     counts = audit["outcome"].value_counts()
     return (
         f"Of {len(audit)} judges, {counts.get('passed', 0)} passed the audit, {counts.get('failed', 0)} failed, and "
-        f"{counts.get('inconclusive', 0)} had no verdict; only a judge that passed gives scores to rely on."
+        f"{counts.get('inconclusive', 0)} had no verdict; passing is the least that a judge must do."
     )
 
 
@@ -83,8 +83,8 @@ def judged_headline(tables: Tables) -> str:
         f"; {len(effects(tests))} of {len(tests)} differences between models are significant" if len(tests) else ""
     )
     return (
-        f"By a judge that passed its audit, {model_of(top, rows)} has an {name} score of {top[measure]:.2f} on "
-        f"{brief(top['dataset'], 'the questions')}{best}{differences}."
+        f"By a judge that passed its audit on short answers, {model_of(top, rows)} has an {name} score of"
+        f" {top[measure]:.2f} on {brief(top['dataset'], 'the questions')}{best}{differences}."
     )
 
 

@@ -76,7 +76,9 @@ class Draft:
         """A hub's model has its source pinned at its own revision. An adapter's revision is that of its base."""
         revision = self.record[section][name].get("revision")
         source, _, pinned = self.record.get("sources", {}).get(name, name).partition("@")
-        if not revision or pinned != revision or "+" in source:
+        # A default judge is named by no command, and so has no pinned source.
+        is_own = pinned == revision or (not pinned and model_key(source))
+        if not revision or not is_own or "+" in source:
             self.without_source[name] = None
             return quoted(name)
         details = [] if source == name.partition("@")[0] else [quoted(source)]

@@ -112,7 +112,10 @@ def intervene_methods(run: Draft) -> Iterator[str]:
         )
         for method, own in claims.groupby("method", sort=False):
             layers = listed(own["layers"].astype(str).unique().tolist())
-            yield f"At layers {layers}, in up to {count(own['pairs'].max(), 'pair')}, we {_edit(run, str(method))}."
+            yield (
+                f"At layer{'' if layers.isdigit() else 's'} {layers}, in up to {count(own['pairs'].max(), 'pair')}, we"
+                f" {_edit(run, str(method))}."
+            )
         yield (
             f"Each edit was repeated with the direction of form, and with {span(claims['shuffles'])} directions fitted "
             "on shuffled labels. An effect is significant if its 95% interval over pairs excludes zero, and its rank "
