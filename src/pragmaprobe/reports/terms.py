@@ -18,6 +18,7 @@ TERMS = {
     "loss": "The error that training lowers.",
     "situation": "All that comes before a question's options: the context, the utterance and the question.",
     "cot": "Chain of thought: a prompt that asks the model to reason step by step before it answers.",
+    "pmi": "A scoring rule: how much more probable the question makes an option than it is by itself.",
     "probe": "A simple classifier that is trained to read a property from hidden states.",
     "bag of words": "A baseline that sees only which words a sentence has, and no model.",
     "untrained model": "The same architecture with random weights.",

@@ -94,7 +94,7 @@ def human_headline(tables: Tables) -> str:
     tests, raters = tables["differences"], tables["raters"]
     done = f"With {raters['ranked'].sum()} of {raters['questions'].sum()} rankings returned"
     if (found := effects(tests)).empty:
-        return f"{done}, people rank no answers significantly above the others; {null_clause(tests, in_points=False)}."
+        return f"{done}, people show no significant preference; {null_clause(tests, in_points=False, unit=' ranks')}."
     top = found.iloc[0]
     names = top[["system", "versus"] if top["difference"] > 0 else ["versus", "system"]]
     ahead, behind = (brief(each, "one model", [*tests["system"], *tests["versus"]]) for each in names)
