@@ -47,8 +47,8 @@ bench: $(READY)
 
 docs: $(READY)
 	$(BIN)/pip install -q -c constraints.txt -e '.[docs]'
-	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/manual
-	@echo "The manual: build/manual/index.html"
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/manual
+	@echo "The manual: build/manual/docs/index.html"
 
 install: $(READY)
 

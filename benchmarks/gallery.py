@@ -74,7 +74,7 @@ def write_index() -> None:
     rows = []
     for file in sorted(GALLERY.glob("*/page.json")):
         spec, name = json.loads(file.read_text(encoding="utf-8")), file.parent.name
-        rows.append(f"| [{name}]({name}) | `{spec['study']}` | {spec['headline']} |\n")
+        rows.append(f"| [{name}]({name}/methods.md) | `{spec['study']}` | {spec['headline']} |\n")
     (GALLERY / "README.md").write_text(INDEX + "".join(rows), encoding="utf-8")
 
 
