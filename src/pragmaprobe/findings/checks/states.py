@@ -17,6 +17,7 @@ from pragmaprobe.data.tidy import (
     PSEUDO,
     SHUFFLED,
     SURPRISAL,
+    TEST,
     UNTRAINED_MODEL,
     WHOLE,
     Tables,
@@ -84,7 +85,7 @@ def probe_checks(every_seed: Tables) -> Iterator[Check]:
     if "probes" in tables:
         rows = main_probe_curve(tables)
         key, top = curve_key(rows), rows.iloc[0]
-        unseen = "the test set" if top["split"] == "test" else f"unseen {top['split']}s".replace("groups", "items")
+        unseen = "the test set" if top["split"] == TEST else f"unseen {top['split']}s".replace("groups", "items")
         claim = f"{model_in_view(top, tables['probes'])}, a probe reads {top['factor']} above chance on {unseen}."
         check = tested_by_layer(claim, rows, rows["accuracy"] - rows["chance"])
         yield check._replace(

@@ -76,11 +76,10 @@ def game_checks(tables: Tables, chooser: str) -> Iterator[Check]:
     claim = f"The base finds under {_CEILING:.0%} of the images, which leaves room for a gain."
     yield holds(claim, [base["recall"].max() < _CEILING], "", "Use a larger --pool, or harder images.")
     wins = where(fair_wins(tables), versus="base")
-    claim = "Tuning beats the base for the listener that chose the training pairs."
-    yield tested(claim, where(wins, listener=chooser), "comparisons")
-    claim, others = "Tuning beats the base for another listener too.", wins[wins["listener"] != chooser]
+    own, others = where(wins, listener=chooser), wins[wins["listener"] != chooser]
+    yield tested("Tuning beats the base for the listener that chose the training pairs.", own, "comparisons")
+    claim = "Tuning beats the base for another listener too."
     yield tested(claim, others, "tests") if len(others) else Check(claim, "not run", "Add a --listener.")
-    own = where(wins, listener=chooser)
     claim = f"Tuned captions are at most {_LONGER:.0%} longer than the base's, so that length does not explain a gain."
     advice = "A listener tends to favour longer captions."
     yield holds(claim, own["words"] <= (1 + _LONGER) * own["versus_words"], "tuned speakers", advice)

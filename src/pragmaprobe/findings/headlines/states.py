@@ -90,12 +90,12 @@ def probe_headline(every_seed: Tables) -> str:
         if len(lead := rows_of(tables, "advantages", baseline=baseline, **curve_key(rows))):
             clauses.append(f"{label} at {(lead['band_low'] > 0).sum() or 'none'}")
     rivals = f"; it beats {listed(clauses)}" if clauses else ""
-    reads, outcome = (
-        f"{subject} reads {brief(factor, 'the factor')}",
-        f"above chance at {above} of {len(rows)} layers{rivals}.",
-    )
-    unseen = "in unseen wordings " if rows["split"].iloc[0] == "frame" else ""
-    return fuller if len((fuller := f"{reads} {unseen}{outcome}").split()) <= MOST_WORDS else f"{reads} {outcome}"
+    reads = f"{subject} reads {brief(factor, 'the factor')}"
+    outcome = f"above chance at {above} of {len(rows)} layers{rivals}."
+    fuller = f"{reads} in unseen wordings {outcome}"
+    if rows["split"].iloc[0] == "frame" and len(fuller.split()) <= MOST_WORDS:
+        return fuller
+    return f"{reads} {outcome}"
 
 
 def main_probe_curve(tables: Tables) -> pd.DataFrame:
