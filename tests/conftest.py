@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from matplotlib import pyplot
 from tqdm import tqdm
 
 from pragmaprobe.reports import page
@@ -51,6 +52,13 @@ def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("PRAGMAPROBE_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_open_figures():
+    """pyplot would keep one test's figures for whichever test the worker runs next."""
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture

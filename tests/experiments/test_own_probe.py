@@ -26,7 +26,7 @@ def test_the_finding_and_the_baselines_rest_on_the_users_probe_whose_numbers_are
     rows = where(result.tables["probes"], probe="KNeighborsClassifier", factor="intent", split="group")
     assert rows["accuracy"].iloc[-1] == pytest.approx((predicted == stimuli["intent"]).mean())
     assert set(result.tables["advantages"]["probe"]) == {"KNeighborsClassifier"}
-    assert "the probe KNeighborsClassifier reads intent" in result.finding
+    assert "the probe KNeighborsClassifier for intent" in result.finding
     pages.assert_presentable(result)
 
 

@@ -6,16 +6,9 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 import pytest
-from matplotlib import pyplot
 
 import pragmaprobe as pp
 from tests import planted
-
-
-@pytest.fixture(autouse=True)
-def no_open_figures():
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="session")
