@@ -4,6 +4,8 @@ READY := .venv/.ready
 TORCH := $(shell grep '^torch==' constraints.txt)
 MARKS := not slow
 export HF_HUB_DISABLE_TELEMETRY := 1
+# pip compiles nothing below, so Python must keep what it compiles, or each process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-all lint pytest test-gpu test-vision test-newest bench docs install
 
