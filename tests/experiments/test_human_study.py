@@ -319,6 +319,25 @@ def test_a_run_that_hides_its_texts_still_hands_them_to_the_sheets(tmp_path, set
         pp.human_study(answers=source, out=tmp_path / "other")
 
 
+def test_the_example_is_a_question_as_it_was_dealt_and_is_hidden_with_the_texts(out):
+    (_, question), *answers = pp.report(out).page.example
+    key = pd.read_csv(out / "tables/key.csv")
+    first = key[(key["rater"] == "rater-1") & (key["question"] == question)].sort_values("position")
+    assert [text for _, text in answers] == first["answer"].tolist() and len(answers) == 4
+    assert [label.split(", by ")[1] for label, _ in answers] == first["system"].tolist()
+    assert "quality" not in pp.report(out, hide_texts=True).page.html + (out / "page.json").read_text()
+
+
+@pytest.mark.parametrize("sets", [["pragmega"], ["pragmega", "mine.csv"]])
+def test_the_example_is_never_from_a_set_with_no_open_licence(tmp_path, sets):
+    def in_sets(table):
+        return pd.concat([table.assign(dataset=name, question=f"In {name}? " + table["question"]) for name in sets])
+
+    result = pp.human_study(answers=simulated_answers(tmp_path, in_sets), raters=3, out=tmp_path / "run")
+    shown = result.page.html + (tmp_path / "run/page.json").read_text()
+    assert "In pragmega?" not in shown and ("In mine.csv?" in shown) == ("mine.csv" in sets)
+
+
 def test_a_key_whose_texts_are_hidden_is_dealt_again_and_the_ranks_stay(tmp_path):
     export = {"answers": simulated_answers(tmp_path), "raters": 3, "limit": 3, "out": tmp_path / "run"}
     pp.human_study(**export)

@@ -10,7 +10,8 @@ import pandas as pd
 
 from pragmaprobe.analysis.power import planned_difference
 from pragmaprobe.analysis.three_verdicts import with_verdicts
-from pragmaprobe.data.tidy import Tables
+from pragmaprobe.data.licences import HIDDEN
+from pragmaprobe.data.tidy import Tables, where
 from pragmaprobe.errors import PragmaprobeError
 from pragmaprobe.evaluation.ranking_design import ITEM, SHEET_QUESTION, assign, read_candidates
 from pragmaprobe.evaluation.ranking_tables import match_scores, ranking_tables, read_scores, score_tables
@@ -20,6 +21,8 @@ from pragmaprobe.experiments.answers.rankings_import import import_rankings
 from pragmaprobe.experiments.human_study import HumanStudySettings
 from pragmaprobe.findings.human_study import human_finding
 from pragmaprobe.reports.ranking_sheets import require_fitting
+from pragmaprobe.reports.texts import Hiding
+from pragmaprobe.runs.examples import Example
 from pragmaprobe.runs.folder import RunFolder
 from pragmaprobe.runs.jobs import Context, Job
 from pragmaprobe.runs.result import Analysis, Result
@@ -74,6 +77,19 @@ def _export_and_import(run: HumanRun) -> Iterator[Job]:
 def _analyse(run: HumanRun) -> Analysis:
     tables = with_verdicts(_tables(run.folder, folder.held(run.folder)["key"]), run.settings.bound)
     return Analysis(tables, human_finding(tables, folder.lost_raters(run.folder, tables)))
+
+
+def _example(run: HumanRun) -> Example:
+    """The first question whose texts may be shown."""
+    key = Hiding.of(run.record).table("key", folder.held(run.folder)["key"])
+    if "answer" not in key or (key := key[key["answer"] != HIDDEN]).empty:
+        return []
+    own = where(key, **key.iloc[0][SHEET_QUESTION]).sort_values("position")
+    answers = [(f"Answer {number}, by {row.system}", row.answer) for number, row in enumerate(own.itertuples(), 1)]
+    return [
+        ("The question. A rater sees it and the answers, but not whose they are.", own["question"].iloc[0]),
+        *answers,
+    ]
 
 
 def _dry_run(run: HumanRun) -> Tables:
@@ -132,6 +148,7 @@ STUDY = Study(
     facts=lambda run: {"settings": run.record.get("settings", {})},
     stages=[_export_and_import],
     analyse=_analyse,
+    example=_example,
     dry_run=_dry_run,
     can_merge=False,
 )
