@@ -48,7 +48,7 @@ def assert_presentable(result):
                 figure.draw_without_rendering()
     page = result.page.html
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
-    assert result.finding in words(page) and result.headline in words(page)
+    assert all(part in words(page) for part in [result.headline, *result.finding.split("\n\n")])
     assert len(result.page.headline.split()) <= MOST_WORDS
     figures = [each for section in result.page.sections for each in section.exhibits if each.name in result.figures]
     assert all(map(result.page.tables_of, figures))

@@ -8,6 +8,11 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
+def paragraphs(*groups: Iterable[str]) -> str:
+    """Make a paragraph of each group of sentences. Empty sentences and groups are left out."""
+    return "\n\n".join(filter(None, (" ".join(filter(None, group)) for group in groups)))
+
+
 def where_it_holds(claim: str, layers: Iterable[int]) -> str:
     """For "above chance": "above chance at layers 3-5", or "not above chance at any layer"."""
     found = list(layers)

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from pragmaprobe.data.tidy import PSEUDO
+from pragmaprobe.findings.headlines.phrases import MOST_WORDS
 from pragmaprobe.findings.headlines.studies import headline_of
 
 TEST = {"model": "org/m", "prompt_format": "chat", "dataset": "set", "seed": 0, "seeds": 1, "bound": 0.05}
@@ -94,7 +95,53 @@ def test_a_judges_scores_make_no_headline_unless_it_passed():
     audit = pd.DataFrame([{"judge": "org/j", "passes": False, "outcome": "failed"}])
     scores = pd.DataFrame([TEST | {"judge": "org/j", "lnrs": 0.9}])
     assert headline("lnrs", audit=audit, lnrs=scores) == "The judge j failed its audit, so its scores mean nothing."
-    assert "m has an LNRS score of 0.90 on set." in headline("lnrs", audit=audit.assign(passes=True), lnrs=scores)
+    assert "m has an LNRS score on set (0.90)" in headline("lnrs", audit=audit.assign(passes=True), lnrs=scores)
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "ending"),
+    [
+        (["effect"], "the two models differ significantly."),
+        (["inconclusive"], "the two models do not differ significantly."),
+        (["inconclusive"] * 3, "none of 3 differences are significant."),
+        (["effect", "effect", "no effect"], "2 of 3 differences are significant."),
+    ],
+)
+def test_the_best_judged_score_comes_with_the_tests_between_models(verdicts, ending):
+    audit = pd.DataFrame([{"judge": "j", "passes": True}])
+    scores = pd.DataFrame([TEST | {"judge": "j", "model": name, "lnrs": own} for name, own in (("a", 0.2), ("b", 0.9))])
+    tests = contrasts("judge measure", *[("j", "lnrs", 0.7, verdict) for verdict in verdicts])
+    found = headline("lnrs", audit=audit, lnrs=scores, judged_contrasts=tests)
+    assert found.startswith("b has the best LNRS score on set (0.90)") and found.endswith(ending)
+    assert len(found.split()) <= MOST_WORDS
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "words"),
+    [
+        (["failed", "passed"], "Of 2 judges, 1 passed the audit and 1 failed;"),
+        (["failed", "inconclusive", "failed"], "Of 3 judges, none passed the audit, 2 failed and 1 had no verdict;"),
+    ],
+)
+def test_an_audit_counts_the_outcomes_that_occur(outcomes, words):
+    audit = pd.DataFrame({"judge": range(len(outcomes)), "outcome": outcomes})
+    assert headline("judge-audit", audit=audit).startswith(words)
+
+
+@pytest.mark.parametrize(
+    ("others", "ending"),
+    [
+        ([], "no other was run."),
+        ([0.2], "a second listener confirms it."),
+        ([0.8], "a second listener does not confirm it."),
+        ([0.2, 0.8], "1 of 2 other listeners confirm it."),
+    ],
+)
+def test_a_listener_confirms_a_win_only_in_the_same_direction(others, ending):
+    rows = [(f"listener {number}", rate, 0, "effect") for number, rate in enumerate([0.1, *others])]
+    wins = contrasts("listener win_rate", *rows, speaker="DPO", versus="SFT", distractors="random")
+    found = headline_of("refgame", {"wins": wins}, "", {"pairs_chosen_by": "listener 0"})
+    assert found.startswith("SFT beat DPO with a win rate of 90%") and found.endswith(ending)
 
 
 def test_a_gain_does_not_hide_a_loss():

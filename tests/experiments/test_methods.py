@@ -11,6 +11,7 @@ from pragmaprobe.findings import methods
 from pragmaprobe.findings.methods.draft import Draft, quoted
 from pragmaprobe.findings.methods.references import MODELS, SETS, authors_and_year, entries
 from pragmaprobe.reports.page import Page, Section
+from pragmaprobe.sentences import paragraphs
 from tests import pages, tiny
 
 
@@ -93,6 +94,11 @@ def test_a_set_with_no_open_licence_gives_no_example(model, published, tmp_path)
     result = pp.evaluate(model, test="pragmega", limit=4, method="sum", data_dir=published, out=tmp_path, **tiny.EXACT)
     assert not result.page.example and json.loads((tmp_path / "page.json").read_text())["facts"]["example"] is None
     assert "PRAGMEGA (Hu et al., 2023)" in (tmp_path / "methods.md").read_text()
+
+
+def test_a_findings_paragraphs_stay_apart_on_the_page_and_stay_text():
+    finding = paragraphs(["One.", "", "Two."], [""], ["<b>Three</b>."])
+    assert "<p>One. Two.</p>\n<p>&lt;b&gt;Three&lt;/b&gt;.</p>" in Page("Title", finding, [], "Headline.").html
 
 
 def test_a_term_is_explained_once_and_just_after_its_first_use():

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import pragmaprobe as pp
 from pragmaprobe.cli import app
 from pragmaprobe.data.tidy import ci_columns, where
-from pragmaprobe.findings.trace import trace_sentences
+from pragmaprobe.findings.trace import trace_paragraphs
 from tests import mechanism, tiny
 
 ITEMS = {"stimuli": mechanism.crossed(), "factor": ["cue", "sign"]}
@@ -271,6 +271,6 @@ def test_the_finding_names_each_region_with_a_significant_patch_and_no_other():
             [row("context", 1, 0.4, True), row("context", 2, 0.5, False), row("text", 1, 0.2, False)]
         ),
     }
-    assert list(trace_sentences(tables))[1:] == [
+    assert next(trace_paragraphs(tables))[1:] == [
         "At 'context', the largest significant share of the whole state is 40% [30%, 50%], in layer 1."
     ]

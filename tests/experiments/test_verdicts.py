@@ -79,6 +79,15 @@ def test_an_accuracy_reliably_below_chance_is_flagged():
     assert "significantly below chance" in pp.probe_from_states(twins, {"mood": ["a", "b"] * 100}).finding
 
 
+def test_a_probe_that_its_baseline_beats_is_called_worse_at_those_layers():
+    moods, generator = np.array(["a", "b"] * 100), np.random.default_rng(0)
+    noise = generator.normal(size=(200, 3, 8))
+    untrained = noise + 5 * (moods == "a")[:, None, None] * np.array([0, 1, 1])[:, None]
+    finding = pp.probe_from_states(noise, {"mood": moods}, untrained=untrained).finding
+    assert "It is significantly worse than an untrained model at layers 1-2." in finding
+    assert "worse" not in pp.probe_from_states(untrained, {"mood": moods}, untrained=noise).finding
+
+
 def test_steps_of_one_run_get_no_interval_and_are_not_called_seeds():
     base = planted.states(LABELS, [3])
     states = {"base": base} | {f"dpo/checkpoint-{step}": base * (1 + step / 100) for step in (10, 20, 30)}

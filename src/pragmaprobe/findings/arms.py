@@ -9,10 +9,10 @@ from pragmaprobe.data.tidy import Tables, arm_names, rows_of, where
 from pragmaprobe.evaluation.ties import tie_sentences
 from pragmaprobe.findings.context import gain_sentences, pair_sentence
 from pragmaprobe.findings.judged import judged_finding
-from pragmaprobe.findings.training import rising_loss, too_long
+from pragmaprobe.findings.training import ended_in_warmup, rising_loss, too_long
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import labelled
-from pragmaprobe.sentences import listed
+from pragmaprobe.sentences import listed, paragraphs
 
 SAME, RIGHT = 0.9, 0.8
 FEWEST_QUESTIONS = 20
@@ -55,24 +55,20 @@ def answer_bias(answers: pd.DataFrame, arms: pd.DataFrame) -> Iterator[str]:
 
 def in_full(finding: str, tables: Tables, record: Mapping[str, Any], varied: str) -> str:
     """Add what the judges found. What undoes a result goes before it."""
+    arms, answers = tables["arms"], tables["answers"]
+    tests = where(tables["contrasts"], versus="base", metric="accuracy")
+    doubts = [rising_loss(tables["training"])]
+    if short := ended_in_warmup(arms):
+        doubts.insert(0, f"Training ended inside its warm-up in {short} of {len(arms)} arms.")
+    results = [[finding]]
     if "verdicts" in tables:
-        judged = judged_finding(tables)
-        finding = f"{finding} {judged}" if tables["audit"]["passes"].all() else f"{judged} {finding}"
-    answers, tests = tables["answers"], where(tables["contrasts"], versus="base", metric="accuracy")
-    nulls = verdict_sentences(tests, "tests of accuracy against the base")
-    finding = " ".join(
-        [
-            finding,
-            *nulls,
-            *context_sentences(tables, varied),
-            *answer_bias(answers, tables["arms"]),
-            *tie_sentences(answers),
-        ]
-    )
+        results.insert(1 if tables["audit"]["passes"].all() else 0, [judged_finding(tables)])
+    caveats = [*answer_bias(answers, arms), *tie_sentences(answers)]
     if twice := record.get("tuned_twice"):
-        finding += f" Tuned again with other losses, so that their rows mix two models: {'; '.join(twice)}."
-    arms = tables["arms"]
-    finding = " ".join(filter(None, (rising_loss(tables["training"]), finding, too_long(arms))))
-    if short := (arms["steps"] <= arms["warmup_steps"]).sum():
-        finding = f"Training ended inside its warm-up in {short} of {len(arms)} arms. {finding}"
-    return finding
+        caveats.append(f"Tuned again with other losses, so that their rows mix two models: {'; '.join(twice)}.")
+    return paragraphs(
+        doubts,
+        *results,
+        [*verdict_sentences(tests, "tests of accuracy against the base"), *context_sentences(tables, varied)],
+        [*caveats, too_long(arms)],
+    )

@@ -1,6 +1,6 @@
 """Say how far each model lies from the base, and what changed for each factor."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 
@@ -15,18 +15,18 @@ from pragmaprobe.sentences import at_layers, listed
 MOST_TO_SPELL_OUT = 3
 
 
-def compare_sentences(
+def compare_paragraphs(
     tables: Tables, base: str, conditions: Mapping[str, str], factors: Sequence[str]
-) -> Iterator[str]:
+) -> Iterator[Iterable[str]]:
     """Each model is described in its headline format."""
     label, shown = series_names(base, conditions)[base], headlines(tables["similarity"])
     for prompt_format, own in in_formats(tables, base, conditions).items():
         if len(models := where(shown, prompt_format=prompt_format)["model"].unique()):
             if len(contrasts := rows_of(own, "model_contrasts")):
-                yield from difference_sentences(contrasts[contrasts["rival"] != label], rows_of(own, "dynamics"))
-            yield from _answers(own)
+                yield difference_sentences(contrasts[contrasts["rival"] != label], rows_of(own, "dynamics"))
+            yield _answers(own)
             similarity = own["similarity"][own["similarity"]["model"].isin(models)]
-            yield from _states(own, similarity, f"Against {label} ({prompt_format})", factors)
+            yield _states(own, similarity, f"Against {label} ({prompt_format})", factors)
 
 
 def _answers(tables: Tables) -> Iterator[str]:

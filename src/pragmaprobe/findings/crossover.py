@@ -8,7 +8,7 @@ from pragmaprobe.analysis.intervals import LEVEL
 from pragmaprobe.analysis.tables.controls import crossing_place, view_of
 from pragmaprobe.data.tidy import HEADLINE_SPACE, NO_EFFECT, Tables, headlines, short_names, where
 from pragmaprobe.reports.views import first_seed, interval, last_layer
-from pragmaprobe.sentences import at_layers, listed, where_it_holds
+from pragmaprobe.sentences import at_layers, listed, paragraphs, where_it_holds
 
 
 def crossover_finding(every_seed: Tables, factors: Sequence[str]) -> str:
@@ -17,10 +17,11 @@ def crossover_finding(every_seed: Tables, factors: Sequence[str]) -> str:
     names = short_names(tables["distances"]["model"])
     if len(factors) < 2:
         return "With one factor there is no crossover. " + " ".join(_one_factor(tables, names, factors[0]))
-    sentences = [
-        _verdict(tables, headline, names[headline["model"]], factors, every_seed["controls"])
+    by_model = [
+        [_verdict(tables, headline, names[headline["model"]], factors, every_seed["controls"])]
         for _, headline in where(headlines(tables["crossovers"]), space=HEADLINE_SPACE).iterrows()
     ]
+    sentences = []
     if "distance_changes" in tables:
         changes = where(
             tables["distance_changes"], space="pca", measure="relative", factor=f"{factors[1]} - {factors[0]}"
@@ -32,14 +33,14 @@ def crossover_finding(every_seed: Tables, factors: Sequence[str]) -> str:
                 f"{own} in {names[row['model']]} against {base} in the base, a change of "
                 f"{interval(row[['change', 'low', 'high']], '+.2f')}."
             )
-    return " ".join(sentences)
+    return paragraphs(*by_model, sentences)
 
 
 def _verdict(tables: Tables, headline: pd.Series, name: str, factors: Sequence[str], seeds: pd.DataFrame) -> str:
     view = f"({headline['prompt_format']}, {HEADLINE_SPACE})"
     views = where(tables["crossovers"], model=headline["model"]).drop(index=headline.name)
     layers = views.loc[views["claimed"], "layer"]
-    elsewhere = f"It has one in {len(layers)} of {len(views)} other views"
+    elsewhere = f"A crossover shows in {len(layers)} of {len(views)} other views"
     if len(layers):
         elsewhere += f", {at_layers(layers)}"
     if not headline["claimed"]:

@@ -9,7 +9,7 @@ from pragmaprobe.data.tidy import Tables, rows_of, where
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.intervene_page import conditions
 from pragmaprobe.reports.views import interval
-from pragmaprobe.sentences import at_layers, listed
+from pragmaprobe.sentences import at_layers, listed, paragraphs
 
 _EDITS = {
     "steer": ("steering", "raised the margin of the implied reading", "lowered the margin of the implied reading"),
@@ -22,7 +22,7 @@ _LEAST_SHARE = 0.05
 def intervene_finding(tables: Tables, levels: Sequence[str]) -> str:
     """The models that do not tell the contexts apart come first. `levels` are those of the stimuli's intent."""
     found = sorted(conditions(tables), key=lambda each: bool(each[2]["separation"]["reliable"].iloc[0]))
-    return " ".join(sentence for name, _, own in found for sentence in _sentences(name, own, levels))
+    return paragraphs(*(_sentences(name, own, levels) for name, _, own in found))
 
 
 def _sentences(name: str, tables: Tables, levels: Sequence[str]) -> list[str]:

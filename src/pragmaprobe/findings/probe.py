@@ -1,6 +1,6 @@
 """Say where each factor can be read, and whether the baselines read it as well."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -12,40 +12,41 @@ from pragmaprobe.data.tidy import LAST, TEST, Tables, before, by_region, headlin
 from pragmaprobe.findings.people import ceiling_sentences, layer_sentences
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval
-from pragmaprobe.sentences import listed, where_it_holds
+from pragmaprobe.sentences import at_layers, listed, paragraphs, where_it_holds
 
 _KEY = ["model", "prompt_format", "probe", "split", "factor"]
 
 
-def probe_sentences(tables: Tables, design: Design) -> Iterator[str]:
+def probe_finding(tables: Tables, design: Design) -> str:
     """It rests on the whole curve and on the last layer. The best layer would be chosen by the folds that score it."""
     regions = by_region(tables, "probes" if "probes" in tables else "correlations")
+    parts: list[Iterable[str]] = []
     for region, own in regions.items():
         if region in map(before, regions):
             continue
         place = "" if list(regions) == [LAST] else f", at {region!r}"
         if "probes" in own:
-            yield from _factor_sentences(own, regions.get(before(region), {}), design, place)
+            parts += _factor_paragraphs(own, regions.get(before(region), {}), design, place)
         if "correlations" in own:
-            yield from layer_sentences(own, place)
+            parts.append(layer_sentences(own, place))
     if "ratings" in tables:
-        yield from ceiling_sentences(tables["ratings"])
+        parts.append(ceiling_sentences(tables["ratings"]))
+    return paragraphs(*parts)
 
 
-def _factor_sentences(tables: Tables, earlier: Tables, design: Design, place: str) -> Iterator[str]:
+def _factor_paragraphs(tables: Tables, earlier: Tables, design: Design, place: str) -> Iterator[list[str]]:
     names = short_names(tables["probes"]["model"])
     shown = where(headlines(tables["probes"]), probe=tables["probes"]["probe"].iloc[0])
     for (model, prompt_format), own in shown.groupby(["model", "prompt_format"], sort=False):
         name = f"{names[model]} ({prompt_format}{place})"
         if "defined" in own and own["defined"].eq(False).all():
-            yield f"In {name}, the probes are undefined: up to rounding, every sentence has the same state."
+            yield [f"In {name}, the probes are undefined: up to rounding, every sentence has the same state."]
             continue
         # With form and intent, the second is the one that the study is for.
         for factor in sorted(own["factor"].unique(), key=lambda factor: factor != "intent"):
             for split in (strictest(design), TEST):
                 if len(rows := where(own, factor=factor, split=split)):
-                    yield from _one_factor(tables, rows, name)
-                    yield from _against_earlier(tables, earlier, rows)
+                    yield [*_one_factor(tables, rows, name), *_against_earlier(tables, earlier, rows)]
 
 
 def _against_earlier(tables: Tables, earlier: Tables, rows: pd.DataFrame) -> Iterator[str]:
@@ -79,7 +80,10 @@ def _one_factor(tables: Tables, rows: pd.DataFrame, name: str) -> Iterator[str]:
             place = " at its last layer" if baseline == UNTRAINED else ""
             name = f"{label} ({rival['accuracy'].iloc[-1]:.0%}{place})"
             ahead = lead.loc[lead["band_low"] > 0, "layer"]
-            nulls += verdict_sentences(lead, f"layers against {label}") if not (lead["band_low"] > 0).any() else []
+            if ahead.empty:
+                if len(behind := lead.loc[lead["band_high"] < 0, "layer"]):
+                    nulls.append(f"It is significantly worse than {label} {at_layers(behind)}.")
+                nulls += verdict_sentences(lead, f"layers against {label}")
             clauses.append(where_it_holds(f"significantly better than {name}", ahead))
     if clauses:
         yield f"It is {', and '.join(clauses)}."

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.tidy import Tables, where
-from pragmaprobe.findings.training import rising_loss, search_sentences, too_long
+from pragmaprobe.findings.training import ended_in_warmup, rising_loss, search_sentences, too_long
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import interval
-from pragmaprobe.sentences import listed
+from pragmaprobe.sentences import listed, paragraphs
 
 FEW_TARGETS = 200
 OFTEN_CUT = 0.1
@@ -21,12 +21,13 @@ def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
     recall = where(tables["recall"], seed=seed, distractors="random", k=1)
     wins, arms = where(tables["wins"], seed=seed, distractors="random"), tables["arms"]
     first = recall.iloc[0]
-    sentences = [
-        "Training ended inside its warm-up." if (arms["steps"] <= arms["warmup_steps"]).any() else "",
+    opening = [
+        "Training ended inside its warm-up." if ended_in_warmup(arms) else "",
         rising_loss(tables["training"]),
         f"Tuned on {arms['questions'].iloc[0]} pairs, and tested on {first['n']} images, each in a random pool of "
         f"{first['pool']}, where chance is {100 * first['chance']:.1f}%.",
     ]
+    by_listener = []
     for listener, own in recall.groupby("listener", sort=False):
         # The reranker consulted the first listener on these very pools, so that one cannot test it.
         unfair = ["rerank"] if listener == record["pairs_chosen_by"] else []
@@ -36,18 +37,20 @@ def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
         ]
         fair = wins[~wins["speaker"].isin(unfair) & ~wins["versus"].isin(unfair)]
         verdicts = list(_verdicts(where(fair, listener=listener)))
-        sentences += [
-            f"With the listener {listener}{role(listener, record)}, recall at 1 is: {', '.join(levels)}.",
-            f"By win rate, {listed(verdicts)}."
-            if verdicts
-            else f"No speaker{' without such help' if len(fair) < len(wins) else ''} significantly beats another.",
-            *verdict_sentences(where(fair, listener=listener), "win rates by this listener"),
-        ]
+        by_listener.append(
+            [
+                f"With the listener {listener}{role(listener, record)}, recall at 1 is: {', '.join(levels)}.",
+                f"By win rate, {listed(verdicts)}."
+                if verdicts
+                else f"No speaker{' without such help' if len(fair) < len(wins) else ''} significantly beats another.",
+                *verdict_sentences(where(fair, listener=listener), "win rates by this listener"),
+            ]
+        )
     lengths = [
         f"{row.speaker} {row.words:.1f}" + (f" ({row.cut_off:.0%} cut off)" if row.cut_off > OFTEN_CUT else "")
         for row in recall.drop_duplicates("speaker").itertuples()
     ]
-    sentences += [*_fairness(tables), too_long(arms)]
+    sentences = [*_fairness(tables), too_long(arms)]
     if known := tables["data"]["trained_on"].sum():
         sentences.append(f"Left out as training images of the speaker: {known} test images.")
     sentences.append(f"Mean words in a caption: {', '.join(lengths)}.")
@@ -56,7 +59,7 @@ def game_finding(tables: Tables, record: Mapping[str, Any]) -> str:
     if first["n"] < FEW_TARGETS:
         reach = 100 * recall[["low", "high"]].sub(recall["recall"], axis=0).abs().max(axis=None)
         sentences.append(f"So few images show only large effects: a recall is uncertain by up to {reach:.0f} points.")
-    return " ".join(filter(None, sentences))
+    return paragraphs(opening, *by_listener, sentences)
 
 
 def _fairness(tables: Tables) -> Iterator[str]:

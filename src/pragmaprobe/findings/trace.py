@@ -34,23 +34,27 @@ _ACCOUNTS = {
 }
 
 
-def trace_sentences(tables: Tables) -> Iterator[str]:
+def trace_paragraphs(tables: Tables) -> Iterator[list[str]]:
+    """The sentences on each model, and then those on each site that tuning changed."""
     behaviour = where(tables["behaviour"], question="ask")
     names = short_names(behaviour["model"])
     for _, row in behaviour.iterrows():
-        name = names[row["model"]]
-        measured = f"{interval(row[ci_columns('interaction')], '+z.2f')} nats over {row['items']:,} items"
-        if not row["has_effect"]:
-            yield (
-                f"{name} does not significantly move towards the right answer ({measured}), so it has no map; "
-                "try a larger model, another ask or more items."
-            )
-            continue
-        yield f"{name} moves towards the right answer by {measured}, and picks it in {row['accuracy']:.0%} of the rows."
-        yield from _sites(tables, row["model"])
+        yield list(_model(tables, row, names[row["model"]]))
     if "tuning" in tables:
         for (tuned, region, layer), tests in tables["tuning"].groupby(["tuned", "region", "layer"], sort=False):
-            yield f"At {region!r} in layer {layer}, {names[tuned]} {_tuning(tests.set_index('contrast'))}."
+            yield [f"At {region!r} in layer {layer}, {names[tuned]} {_tuning(tests.set_index('contrast'))}."]
+
+
+def _model(tables: Tables, row: pd.Series, name: str) -> Iterator[str]:
+    measured = f"{interval(row[ci_columns('interaction')], '+z.2f')} nats over {row['items']:,} items"
+    if not row["has_effect"]:
+        yield (
+            f"{name} does not significantly move towards the right answer ({measured}), so it has no map; "
+            "try a larger model, another ask or more items."
+        )
+        return
+    yield f"{name} moves towards the right answer by {measured}, and picks it in {row['accuracy']:.0%} of the rows."
+    yield from _sites(tables, row["model"])
 
 
 def _sites(tables: Tables, model: str) -> Iterator[str]:

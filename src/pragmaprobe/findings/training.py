@@ -25,6 +25,11 @@ def _tenth(curve: pd.DataFrame) -> int:
     return max(len(curve) // 10, 1)
 
 
+def ended_in_warmup(arms: pd.DataFrame) -> int:
+    """The number of arms that took no step after their warm-up."""
+    return int((arms["steps"] <= arms["warmup_steps"]).sum())
+
+
 def rising_loss(training: pd.DataFrame) -> str:
     """Empty unless an arm's loss ended higher than it began. `training` is the table of that name."""
     keys = [name for name in (*ARM, "seed") if name in training]

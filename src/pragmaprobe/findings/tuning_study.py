@@ -1,6 +1,6 @@
 """Say whether the paper's ordering holds, what tuning cost, and what changed inside."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pragmaprobe.analysis.verdicts import significant_in_every_seed
 from pragmaprobe.data.tidy import EFFECT, Tables, rows_of, where
@@ -9,22 +9,22 @@ from pragmaprobe.findings.paths import difference_sentences
 from pragmaprobe.findings.training import search_sentences
 from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.sweep_sections import by_condition
-from pragmaprobe.sentences import listed
+from pragmaprobe.sentences import listed, paragraphs
 
 SMALL_CHECK = 200
 """With fewer items to a task, a loss of several points would go unseen."""
 
 
 def tuning_finding(tables: Tables, factors: Sequence[str]) -> str:
-    sentences = []
+    parts: list[Iterable[str]] = []
     for own, _, _ in by_condition(tables, "objective"):
         model, prompt_format = own["arms"][["model", "prompt_format"]].iloc[0]
-        sentences.append(f"{model}, {prompt_format} format, tuned on {listed(own['arms']['train'].unique())}.")
-        inside = [_inside(own, factor) for factor in reversed(factors)]
-        search = search_sentences(own["arms"], own.get("search"), "series")
-        for part in (_ordering(own), _answers(own), _retention(own), *inside, _paths(own), search):
-            sentences += part
-    return " ".join(sentences)
+        opening = f"{model}, {prompt_format} format, tuned on {listed(own['arms']['train'].unique())}."
+        parts += [[opening, *_ordering(own), *_answers(own)], _retention(own)]
+        if inside := [sentence for factor in reversed(factors) for sentence in _inside(own, factor)]:
+            parts.append(["In the hidden states, a change counts where it is significant in every seed.", *inside])
+        parts += [_paths(own), search_sentences(own["arms"], own.get("search"), "series")]
+    return paragraphs(*parts)
 
 
 def _ordering(tables: Tables) -> Iterator[str]:
@@ -93,4 +93,4 @@ def _inside(tables: Tables, factor: str) -> Iterator[str]:
                 moved = f"raised {name} at {up} and lowered it at {down} of {rows['layer'].nunique()} layers"
                 clauses.append(moved if up or down else f"changed {name} at no layer")
         if clauses:
-            yield f"Inside, counting what is significant in every seed, {series} {', and '.join(clauses)}."
+            yield f"{series} {', and '.join(clauses)}."

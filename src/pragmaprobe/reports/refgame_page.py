@@ -91,7 +91,7 @@ def _recall_figure(recall: pd.DataFrame, tuned: Mapping[str, str]) -> Figure:
             forest(axis, rows, "label", labels, ("recall", "low", "high"), palette)
             marks(axis, own.drop_duplicates("k")["chance"].tolist(), "chance", ":")
             axis.set_xlim(0, 100)
-            title(axis, name, f"{kind} distractors")
+            title(axis, f"Listener: {name}", f"{kind} distractors")
     return finish(figure, "Recall (%)")
 
 

@@ -55,7 +55,8 @@ def panels(rows: int, columns: int, height: float = 2.5, **sharing: Any) -> tupl
 
 
 def wrapped_panels(count: int, height: float = 2.5, **sharing: Any) -> tuple[Figure, list[Axes]]:
-    figure, axes = panels(-(-count // 3), min(count, 3), height, **sharing)
+    columns = 2 if count == 4 else min(count, 3)
+    figure, axes = panels(-(-count // columns), columns, height, **sharing)
     for spare in axes.flat[count:]:
         spare.remove()
     return figure, list(axes.flat[:count])

@@ -12,6 +12,7 @@ from pragmaprobe.analysis.tables.rivals import BASE
 from pragmaprobe.data.tidy import HEADLINE_SPACE, Tables, headlines, rows_of, where
 from pragmaprobe.sentences import at_layers
 
+RIVAL_NAMES = {WORDS: f"the {WORDS}", UNTRAINED: f"the {UNTRAINED} model", BASE: "the base model"}
 Control = tuple[str, str, bool | None, str]
 """Its kind, its name, whether the crossover survives it (None where it cannot tell), and what was found."""
 
@@ -54,9 +55,8 @@ def _nulls(tables: Tables, headline: pd.Series, factors: Sequence[str]) -> Itera
 
 def _rivals(tables: Tables, headline: pd.Series, factors: Sequence[str]) -> Iterator[Control]:
     """Causes other than this model's training: the words, the architecture, and pre-training."""
-    names = {WORDS: f"the {WORDS}", UNTRAINED: f"the {UNTRAINED} model"}
-    if headline["model"] != tables["crossovers"]["model"].iloc[0]:
-        names[BASE] = "the base model"
+    is_base = headline["model"] == tables["crossovers"]["model"].iloc[0]
+    names = {rival: name for rival, name in RIVAL_NAMES.items() if not (is_base and rival == BASE)}
     leads = where(tables["leads"], **view_of(headline))
     leading = leads.loc[leads["band_low"] > 0, "layer"]
     if headline["claimed"]:

@@ -19,13 +19,14 @@ from pragmaprobe.experiments.edits.trace_inputs import TraceRun, caveats, load_i
 from pragmaprobe.experiments.edits.trace_jobs import jobs
 from pragmaprobe.experiments.stimuli.inputs import require_same_base
 from pragmaprobe.experiments.trace import TraceSettings
-from pragmaprobe.findings.trace import trace_sentences
+from pragmaprobe.findings.trace import trace_paragraphs
 from pragmaprobe.models.engine.recording import recorded_bytes
 from pragmaprobe.runs.jobs import workload
 from pragmaprobe.runs.provenance import DATED
 from pragmaprobe.runs.result import Analysis, Result
 from pragmaprobe.runs.settings import Models
 from pragmaprobe.runs.study import Study
+from pragmaprobe.sentences import paragraphs
 from pragmaprobe.storage import digest
 
 _OUR_COLUMNS = ("source", "method", "margin", "source_margin", "other_margin", "other_source_margin", "patched")
@@ -100,7 +101,7 @@ def _analyse(run: TraceRun) -> Analysis:
         tables["tuning"] = interchange.tuning_table(stored["crossed_pairs"], items, bound)
     tables |= {"directions": write_directions(run), "data": _counts(run)}
     tables = {name: table for name, table in tables.items() if len(table)}
-    finding = " ".join([*trace_sentences(tables), *_caveats(run), *run.record["unknown"].values()])
+    finding = paragraphs(*trace_paragraphs(tables), [*_caveats(run), *run.record["unknown"].values()])
     return Analysis(tables, finding, {"notes": list(_notes(run, tables)), "texts": _example(crossed)})
 
 

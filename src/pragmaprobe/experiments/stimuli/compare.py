@@ -35,7 +35,7 @@ from pragmaprobe.experiments.stimuli.inputs import (
 )
 from pragmaprobe.experiments.stimuli.jobs import each_region, measured_tables, model_jobs, page_notes
 from pragmaprobe.experiments.stimuli.questions import OPTIONS, Questions, load_tests
-from pragmaprobe.findings.compare import compare_sentences
+from pragmaprobe.findings.compare import compare_paragraphs
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.trainer_folders import trainer_checkpoints
 from pragmaprobe.options import BOUND
@@ -46,6 +46,7 @@ from pragmaprobe.runs.run import Run
 from pragmaprobe.runs.settings import Models
 from pragmaprobe.runs.study import Study
 from pragmaprobe.runs.training_questions import left_out_sentences, without_left_out
+from pragmaprobe.sentences import paragraphs
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,10 @@ def _lineup(names: Sequence[str], patterns: Sequence[str], weights: Mapping[str,
 def _analysis(
     tables: Tables, lineup: Lineup, design: Design, notes: Sequence[str], closing: Sequence[str] = ()
 ) -> Analysis:
-    sentences = compare_sentences(tables, lineup.base, lineup.conditions, [factor.name for factor in design.factors])
+    parts = compare_paragraphs(tables, lineup.base, lineup.conditions, [factor.name for factor in design.factors])
     facts = {"base": lineup.base, "conditions": lineup.conditions}
     facts["notes"] = [*notes, *lineup.notes, *probe_notes(design)]
-    return Analysis(compared_with(tables, lineup.base), " ".join([*sentences, *closing]), facts)
+    return Analysis(compared_with(tables, lineup.base), paragraphs(*parts, closing), facts)
 
 
 def _load(run: CompareRun) -> CompareInputs:

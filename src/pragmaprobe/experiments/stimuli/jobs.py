@@ -26,6 +26,7 @@ from pragmaprobe.runs.jobs import Context, Job
 from pragmaprobe.runs.models import Cost, UntrainedModel
 from pragmaprobe.runs.parts import Part
 from pragmaprobe.runs.result import Analysis
+from pragmaprobe.sentences import paragraphs
 
 Measure = Callable[[Activations, Activations | None], Tables]
 """Measures a model's states, given the base's in the same format and with the same seed, if there is one."""
@@ -100,7 +101,7 @@ def each_region(tables: Tables, main: str, analyse: Callable[[Tables], Analysis]
         for name, table in own.tables.items()
         if name not in shared
     ]
-    finding = " ".join(f"At the region {region!r}: {own.finding}" for region, own in found.items())
+    finding = paragraphs(*([f"At the region {region!r}:", own.finding] for region, own in found.items()))
     notes = dict.fromkeys(note for own in found.values() for note in own.facts["notes"])
     return Analysis(stacked(pieces) | shared, finding, {**first.facts, "notes": list(notes)})
 

@@ -38,7 +38,7 @@ from pragmaprobe.experiments.stimuli.inputs import (
 from pragmaprobe.experiments.stimuli.jobs import baseline_jobs, measured_tables, model_jobs, page_notes
 from pragmaprobe.experiments.stimuli.materials import Materials, load_materials
 from pragmaprobe.experiments.stimuli.test_set import load_test_set, transfer_notes
-from pragmaprobe.findings.probe import probe_sentences
+from pragmaprobe.findings.probe import probe_finding
 from pragmaprobe.options import BOUND
 from pragmaprobe.reports.views import first_seed
 from pragmaprobe.runs.jobs import Job
@@ -111,7 +111,7 @@ class Probes:
             test = self.transfer.test if self.transfer else None
             tables |= stacked(probe_contrasts(hits, rivals, self.design, test))
         tables = with_verdicts(self.ratings.tables(tables) if self.ratings else tables, bound)
-        finding = " ".join(probe_sentences(first_seed(tables), self.design))
+        finding = probe_finding(first_seed(tables), self.design)
         return Analysis(tables, finding, {"notes": [*notes, *prediction_notes(self.design)]})
 
 

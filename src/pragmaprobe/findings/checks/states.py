@@ -6,6 +6,8 @@ import pandas as pd
 
 from pragmaprobe.analysis.effects import FEWEST_SHUFFLES
 from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS
+from pragmaprobe.analysis.tables.controls import RIVAL_NAMES
+from pragmaprobe.analysis.tables.rivals import BASE
 from pragmaprobe.data.tidy import (
     ARBITRARY,
     CORRECTED,
@@ -39,9 +41,9 @@ from pragmaprobe.sentences import listed
 
 _RIVALS_OF_DAS = (ARBITRARY, UNTRAINED_MODEL)
 _RIVALS = {
-    f"the {WORDS}": "{}, the lead is larger than the sentences' words alone give (a bag of words).",
-    f"the {UNTRAINED} model": "{}, the lead is larger than in an untrained model.",
-    "the base model": "{}, the lead is larger than in the base, and so can be credited to tuning.",
+    WORDS: "{}, the lead is larger than the sentences' words alone give (a bag of words).",
+    UNTRAINED: "{}, the lead is larger than in an untrained model.",
+    BASE: "{}, the lead is larger than in the base, and so can be credited to tuning.",
 }
 
 
@@ -62,7 +64,7 @@ def _controls(controls: pd.DataFrame, top: pd.Series, rows: pd.DataFrame) -> Ite
     own = where(controls, **top[[each for each in ("model", "region") if each in top]])
     opening = model_in_view(top, rows)
     claims = {f"{opening}, both factors stand out from shuffled labels.": where(own, kind="null")}
-    claims |= {claim.format(opening): where(own, control=name) for name, claim in _RIVALS.items()}
+    claims |= {claim.format(opening): where(own, control=RIVAL_NAMES[rival]) for rival, claim in _RIVALS.items()}
     for claim, tests in claims.items():
         if tests.empty:
             if rows["model"].nunique() == 1:

@@ -10,7 +10,7 @@ from pragmaprobe.findings.checks.outcomes import Check, holds, shown, tested, te
 from pragmaprobe.findings.context import points
 from pragmaprobe.findings.headlines.phrases import effects
 from pragmaprobe.findings.headlines.tuning import SAME_ARM, fair_wins, main_lead_changes, main_probe_changes
-from pragmaprobe.findings.training import rising_loss
+from pragmaprobe.findings.training import ended_in_warmup, rising_loss
 
 _CEILING, _LONGER = 0.95, 0.2
 
@@ -89,7 +89,7 @@ def game_checks(tables: Tables, chooser: str) -> Iterator[Check]:
 
 def _training(tables: Tables) -> Check:
     claim = "Training outlasted its warm-up, and the loss did not rise."
-    if (tables["arms"]["steps"] <= tables["arms"]["warmup_steps"]).any():
+    if ended_in_warmup(tables["arms"]):
         return Check(claim, "failed", "It ended inside its warm-up. Train on more questions, or shorten the warm-up.")
     if rising_loss(tables["training"]):
         return Check(claim, "failed", "A loss rose. Try a lower --learning-rate, or more questions.")

@@ -1,11 +1,14 @@
 """The headlines of the studies of answers."""
 
+import pandas as pd
+
 from pragmaprobe.data.tidy import EFFECT, Tables, rows_of, where
 from pragmaprobe.evaluation.theories import CONTROLS, THEORIES
 from pragmaprobe.findings.headlines.phrases import brief, counted, effects, model_of, null_clause
 from pragmaprobe.findings.prompting import MANY_UNPARSED
 from pragmaprobe.reports.judged_exhibits import MEASURES
 from pragmaprobe.reports.views import lowest_seed
+from pragmaprobe.sentences import listed
 
 _AUDITS = {
     "failed": "failed its audit, so its scores mean nothing",
@@ -61,10 +64,10 @@ def audit_headline(tables: Tables) -> str:
     if len(audit) == 1:
         return f"The judge {brief(audit['judge'].iloc[0], 'in this run')} {_AUDITS[audit['outcome'].iloc[0]]}."
     counts = audit["outcome"].value_counts()
-    return (
-        f"Of {len(audit)} judges, {counts.get('passed', 0)} passed the audit, {counts.get('failed', 0)} failed, and "
-        f"{counts.get('inconclusive', 0)} had no verdict; passing is the least that a judge must do."
-    )
+    outcomes = [f"{counts.get('passed', 0) or 'none'} passed the audit"]
+    others = {"failed": "failed", "inconclusive": "had no verdict"}
+    outcomes += [f"{counts[outcome]} {words}" for outcome, words in others.items() if outcome in counts]
+    return f"Of {len(audit)} judges, {listed(outcomes)}; passing is the least that a judge must do."
 
 
 def judged_headline(tables: Tables) -> str:
@@ -78,14 +81,19 @@ def judged_headline(tables: Tables) -> str:
     rows = where(rows, **rows.iloc[0][["judge", "dataset"]])
     top = rows.loc[rows[measure].idxmax()]
     tests = rows_of(tables, "judged_contrasts", judge=top["judge"], dataset=top["dataset"], measure=measure)
-    name, best = "LNRS" if measure == "lnrs" else "entailment", ", the highest" if len(rows) > 1 else ""
-    differences = (
-        f"; {len(effects(tests))} of {len(tests)} differences between models are significant" if len(tests) else ""
-    )
+    name = "LNRS" if measure == "lnrs" else "entailment"
+    score = f"the best {name} score" if len(rows) > 1 else f"an {name} score"
+    model, place = brief(top["model"], "One model", rows["model"]), brief(top["dataset"], "the questions")
     return (
-        f"By a judge that passed its audit on short answers, {model_of(top, rows)} has an {name} score of"
-        f" {top[measure]:.2f} on {brief(top['dataset'], 'the questions')}{best}{differences}."
+        f"{model} has {score} on {place} ({top[measure]:.2f}), by a judge that passed its audit on short "
+        f"answers{_differences(tests)}."
     )
+
+
+def _differences(tests: pd.DataFrame) -> str:
+    if len(tests) == 1:
+        return f"; the two models {'differ' if len(effects(tests)) else 'do not differ'} significantly"
+    return f"; {len(effects(tests)) or 'none'} of {len(tests)} differences are significant" if len(tests) else ""
 
 
 def human_headline(tables: Tables) -> str:

@@ -4,6 +4,8 @@ import pandas as pd
 
 from pragmaprobe.analysis.effects import FEWEST_SHUFFLES
 from pragmaprobe.analysis.tables.activations import UNTRAINED, WORDS
+from pragmaprobe.analysis.tables.controls import RIVAL_NAMES
+from pragmaprobe.analysis.tables.rivals import BASE
 from pragmaprobe.data.tidy import (
     HEADLINE_SPACE,
     LAST,
@@ -26,7 +28,6 @@ from pragmaprobe.findings.trace import PATCHED
 from pragmaprobe.reports.views import first_seed
 from pragmaprobe.sentences import listed
 
-_BASE = "the base model"
 _STRICTNESS = (TEST, "frame", "group")
 _EDITS = {"steer": "steering", "erase": "erasure", "patch": "patching", "heads": "ablating heads"}
 
@@ -47,7 +48,7 @@ def crossover_headline(tables: Tables) -> str:
     if failed and failed[0].startswith("the null"):
         checks = "it fails against shuffled labels"
     elif failed:
-        checks = f"this is not clearly beyond {failed[0]}" + (" or the base" if _BASE in failed[1:] else "")
+        checks = f"this is not clearly beyond {failed[0]}" + (" or the base" if RIVAL_NAMES[BASE] in failed[1:] else "")
     elif untested:
         checks = "some controls give no verdict"
     count = counted(len(claimed), len(rows), "cases cross" if "region" in top else "models cross")

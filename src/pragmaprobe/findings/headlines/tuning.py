@@ -13,7 +13,7 @@ from pragmaprobe.data.tidy import (
     where,
 )
 from pragmaprobe.findings.headlines.phrases import brief, counted, effects, null_clause
-from pragmaprobe.findings.training import first_and_last, rising_loss
+from pragmaprobe.findings.training import ended_in_warmup, first_and_last, rising_loss
 
 SAME_ARM = ("model", "prompt_format", "train", "objective", "lora", "layers", "step", "dataset")
 
@@ -147,10 +147,13 @@ def game_headline(tables: Tables, chooser: str) -> str:
     winner, loser = top[["speaker", "versus"] if top["difference"] > 0 else ["versus", "speaker"]]
     others = where(others, speaker=top["speaker"], versus=top["versus"])
     agreeing = effects(others, sign=1 if top["difference"] > 0 else -1)
-    check = f"other listeners that confirm it: {len(agreeing)} of {len(others)}" if len(others) else "no other was run"
+    check = f"{len(agreeing) or 'none'} of {len(others)} other listeners confirm it"
+    if len(others) == 1:
+        check = f"a second listener {'confirms' if len(agreeing) else 'does not confirm'} it"
     return (
         f"{brief(winner, 'One speaker')} beat {brief(loser, 'another')} with a win rate of "
-        f"{0.5 + abs(top['difference']):.0%}, for the listener that chose the training pairs; {check}."
+        f"{0.5 + abs(top['difference']):.0%}, for the listener that chose the training pairs; "
+        f"{check if len(others) else 'no other was run'}."
     )
 
 
@@ -184,6 +187,6 @@ def _unsteady(accuracy: pd.DataFrame) -> str:
 
 def _doubt(tables: Tables) -> str:
     """What makes a null result say little about tuning."""
-    if (tables["arms"]["steps"] <= tables["arms"]["warmup_steps"]).any():
+    if ended_in_warmup(tables["arms"]):
         return "that says little, as training ended inside its warm-up"
     return "that says little, as a training loss rose" if rising_loss(tables["training"]) else ""
