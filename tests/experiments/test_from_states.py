@@ -85,7 +85,7 @@ def test_a_verdict_on_which_seeds_disagree_is_not_given(crossing):
 
 
 def test_the_finding_gives_the_layers_at_which_other_views_cross(crossing):
-    assert "A crossover shows in 2 of 2 other views, at layer 3;" in crossing.finding
+    assert "A crossover shows in 2 of 2 other views, at layer 3." in crossing.finding
     [base] = crossing.tables["controls"].query("control == 'the base model'")["detail"]
     assert base == "intent leads at layers 3-4; by more than in this rival at layers 3-4"
 

@@ -47,7 +47,7 @@ def _verdict(tables: Tables, headline: pd.Series, name: str, factors: Sequence[s
         leaders = _leaders(where(tables["leads"], **view_of(headline)), factors)
         none = f"No crossover can be claimed for {name} {view}: {leaders}.{_without_one(headline)}"
         return f"{none} {elsewhere}." if len(layers) else none
-    own, clauses = where(tables["controls"], model=headline["model"]), [elsewhere]
+    own, clauses = where(tables["controls"], model=headline["model"]), []
     others = own[own["kind"] != "view"]
     disputed = where(seeds, model=headline["model"]).groupby("control")["survives"].nunique() > 1
     unsteady = others["control"].map(disputed)
@@ -59,7 +59,8 @@ def _verdict(tables: Tables, headline: pd.Series, name: str, factors: Sequence[s
         ("the seeds disagree about {}", unsteady),
     ):
         clauses += [words.format(listed(others.loc[rows, "control"].tolist()))] if rows.any() else []
-    return f"In {name} {view}, {factors[1]} overtakes {factors[0]} {crossing_place(headline)}. {'; '.join(clauses)}."
+    found = f"In {name} {view}, {factors[1]} overtakes {factors[0]} {crossing_place(headline)}"
+    return f"{'; '.join([found, *clauses])}. {elsewhere}."
 
 
 def _without_one(headline: pd.Series) -> str:
