@@ -1,5 +1,6 @@
 import json
 import shutil
+import weakref
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +12,8 @@ from pragmaprobe.cli import app
 from pragmaprobe.evaluation import judges
 from pragmaprobe.evaluation.audit import audit_answers
 from pragmaprobe.experiments.answers import judging as judging_jobs
+from pragmaprobe.models import entailment
+from pragmaprobe.runs import models
 from tests import tiny
 from tests.judging import QUESTIONS, fair, gullible, shown
 from tests.pages import assert_presentable, files, words
@@ -263,6 +266,24 @@ def test_a_question_that_a_judges_server_refuses_is_counted_and_not_held_against
     result = pp.judge_audit("fair", judge_base_url=server.url, limit=4, out=tmp_path)
     assert result.tables["audit"][["questions", "refused", "wins"]].to_numpy().tolist() == [[3, 1, 1]]
     assert "Its server refused 1 more" in words(result.page.html)
+
+
+def test_an_entailment_judge_is_freed_before_the_next_model_loads(tmp_path, monkeypatch):
+    judges, held, read, load = [], [], entailment.read_weights, models.LocalModel.load
+
+    def read_judge(*args, **options):
+        judges.append(weakref.ref(network := read(*args, **options)))
+        return network
+
+    def load_model(spec, folder):
+        held.append([judge() is not None for judge in judges])
+        return load(spec, folder)
+
+    monkeypatch.setattr(entailment, "read_weights", read_judge)
+    monkeypatch.setattr(models.LocalModel, "load", load_model)
+    panel = [tiny.save_entailer(tmp_path / "nli"), tiny.save(tmp_path / "m", max_position_embeddings=4096)]
+    pp.judge_audit(judge=panel, limit=4, out=tmp_path / "run")
+    assert held == [[False]]
 
 
 def test_an_entailment_model_is_never_reported_as_lnrs(tmp_path):

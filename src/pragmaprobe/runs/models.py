@@ -227,8 +227,10 @@ class EntailmentModel(ModelSpec):
         return self.entailer.parameters
 
     def load(self, folder: RunFolder) -> Entailer:
-        folder.pin_entry(self.section, self.name, self.entailer.describe())
-        return self.entailer
+        """The weights go into a copy, so that they are freed with it."""
+        entailer = replace(self.entailer)
+        folder.pin_entry(self.section, self.name, entailer.describe())
+        return entailer
 
 
 def meta_model_of(source: ModelSource, loading: Mapping[str, Any]) -> Model:
