@@ -1,14 +1,17 @@
 """What saves time or memory must change no result."""
 
 import copy
+import platform
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import pragmaprobe as pp
 from pragmaprobe.models.batching import tree_obstacle
+from pragmaprobe.models.devices import release_memory
 from pragmaprobe.models.engine import engine, tiles
 from pragmaprobe.models.engine.edits import Edit
 from pragmaprobe.models.engine.forward import CaptureSpec
@@ -222,3 +225,14 @@ def test_a_block_with_a_configuration_of_its_own_still_sees_the_shared_prompt():
     expected = pp.generate(model, prompts, **options)
     model.blocks[1] = copy.deepcopy(model.blocks[1])
     assert pp.generate(model, prompts, **options) == expected
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc's heap is trimmed.")
+def test_a_freed_model_s_memory_goes_back_to_the_system():
+    weights = [torch.ones(2**13) for _ in range(4000)]
+    # Those that stay keep the heap from shrinking by itself.
+    weights = weights[::20]
+    before = psutil.Process().memory_info().rss
+    release_memory()
+    assert before - psutil.Process().memory_info().rss > 60e6
+    assert all(each.all() for each in weights)

@@ -47,7 +47,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def release_memory() -> None:
-    """Hand back what torch has cached on the device."""
+    """Hand back what torch has cached on the device, and what the C library has."""
+    trim_heap()
     torch.cuda.empty_cache()
     if torch.backends.mps.is_available():
         torch.mps.empty_cache()
