@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import pragmaprobe as pp
+from pragmaprobe.models.budget import Budget
+from pragmaprobe.models.engine.layouts import takes_tiles
 from pragmaprobe.models.generation.replies import Sampling
 from pragmaprobe.models.prompts import Branches
 from pragmaprobe.models.scoring import score_branches
@@ -11,6 +15,7 @@ from pragmaprobe.progress import ignore
 from pragmaprobe.refgame.likelihood_listener import LikelihoodListener
 from pragmaprobe.refgame.speaker import Speaker
 from pragmaprobe.tuning.arms import Scope, fork, trainable
+from pragmaprobe.tuning.footprint import Footprint
 from pragmaprobe.tuning.recipe import Recipe
 from pragmaprobe.tuning.trainer import TrainingJob
 from pragmaprobe.tuning.training import train
@@ -99,3 +104,18 @@ def test_features_that_are_cut_short_in_the_cache_are_computed_again(model, imag
     [file] = cache_folder.rglob("*.safetensors")
     file.write_bytes(file.read_bytes()[:-40])
     np.testing.assert_equal(seen.image_input.load(), whole)
+
+
+def test_the_estimate_of_a_step_counts_a_speaker_s_tiles_and_its_lora_s_rank(model, images):
+    viewer, cpu = viewing(model), torch.device("cpu")
+    job = TrainingJob(
+        [Branches(item.prompt, ((5, 6), (7,)), item.image_input) for item in viewer.look(images)], [], "dpo", Recipe()
+    )
+    on_cpu = Footprint(viewer.model, Budget(cpu, torch.float32, None, 0), Scope(lora=2), job, torch.float32)
+    on_gpu = replace(on_cpu, budget=replace(on_cpu.budget, device=torch.device("cuda")))
+    cpu_kept, gpu_kept, high_rank = (
+        each._kept_per_token(checkpointing=False)[0] for each in (on_cpu, on_gpu, replace(on_cpu, scope=Scope(lora=66)))
+    )
+    assert (cpu_kept > gpu_kept) == (model.anatomy.packs_images and takes_tiles(model, cpu))
+    maps = sum(isinstance(module, torch.nn.Linear) for module in model.blocks.modules())
+    assert high_rank - cpu_kept == pytest.approx(4 * 64 * maps)

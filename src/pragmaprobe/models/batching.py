@@ -75,7 +75,7 @@ def row_budget(model: Model) -> int:
 
 def reading_peak(model: Model, budget: Budget, scored_share: float) -> float:
     """The most memory that scoring or capture takes, in bytes. The model needs no weights."""
-    on_cpu = TILED_BUDGET if model.anatomy.family in TESTED_FAMILIES else CPU_BUDGET
+    on_cpu = TILED_BUDGET if takes_tiles(model, budget.device) else CPU_BUDGET
     tokens = fitting_row(model, budget, on_cpu if budget.device.type == "cpu" else GPU_BUDGET)
     return budget.taken + pass_bytes(model, budget, tokens, scored_share)
 

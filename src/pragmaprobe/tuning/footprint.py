@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from pragmaprobe.models.anatomy import TESTED_FAMILIES
 from pragmaprobe.models.budget import Budget
 from pragmaprobe.models.compact import is_compact
+from pragmaprobe.models.engine.layouts import takes_tiles
 from pragmaprobe.models.engine.tiles import TILE
 from pragmaprobe.models.engine.tree import count_nodes, shared_length
 from pragmaprobe.models.launch import asks_for_fsdp
@@ -169,6 +169,8 @@ class Footprint:
         frozen = 2 * 4 * width + size * ((2 * outputs[inner] - 1) * inner + (2 + 2 * self._key_copies) * width)
         # A tuned map also keeps its input, and under autocast each has a copy of its own.
         tuned = frozen + size * (inner + (2 if size == 4 else 5) * width) + (0 if self.scope.lora else 2 * 4 * width)
+        # LoRA keeps the output of each map's first factor.
+        tuned += size * self.scope.lora * outputs.total()
         if checkpointing:
             return 4 * width * (self.model.depth - layers.first + 1), 1.5 * tuned
         return tuned * (layers.last - layers.first + 1) + frozen * (self.model.depth - layers.last), 0.5 * tuned
@@ -176,8 +178,8 @@ class Footprint:
     @cached_property
     def _key_copies(self) -> float:
         """On a CPU, each tile of a tree gathers its own keys: its nodes, and their ancestors."""
-        is_tiled = self.budget.device.type == "cpu" and self.model.anatomy.family in TESTED_FAMILIES
-        return 1 + float(self._sizes["length"].mean()) / TILE if is_tiled and self._is_packed else 1
+        is_tiled = self._is_packed and takes_tiles(self.model, self.budget.device)
+        return 1 + float(self._sizes["length"].mean()) / TILE if is_tiled else 1
 
     @cached_property
     def _casts(self) -> float:

@@ -19,6 +19,7 @@ from pragmaprobe.experiments.stimuli.subjects import noise_floor
 from pragmaprobe.experiments.tuned.bases import without_autocast
 from pragmaprobe.experiments.tuned.refgame_inputs import Plan, is_absolute
 from pragmaprobe.experiments.tuned.refgame_search import Search, chosen_rate, trial_key
+from pragmaprobe.models.devices import release_memory
 from pragmaprobe.models.generation.replies import Sampling
 from pragmaprobe.models.model import Model
 from pragmaprobe.models.prompts import Branches
@@ -209,6 +210,8 @@ class Game:
         tuned = tune_arm(
             base, arm, pairs, Reference(self._reference), recipe, settings, callbacks, keep=keep, earlier=earlier
         )
+        # Or else the listeners' memory would come on top of what the training has freed.
+        release_memory()
         if not self.run.has_part(_speaker(arm.key)):
             speaker = self._speaking(tuned.model)
             part = self._spoken(speaker, lambda share: advance(0.8 + 0.15 * share))

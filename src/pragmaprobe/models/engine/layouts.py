@@ -103,10 +103,10 @@ class Layout:
         return self.inputs["input_ids"].numel()
 
 
-def takes_tiles(model: Model) -> bool:
-    """Tiles have been measured only on a CPU."""
-    config = model.network.config.get_text_config()
-    return model.device.type == "cpu" and config.model_type in TESTED_FAMILIES and config._attn_implementation == "sdpa"
+def takes_tiles(model: Model, planned: torch.device | None = None) -> bool:
+    """Tiles have been measured only on a CPU. A model without weights needs the device that is `planned` for it."""
+    config, device = model.network.config.get_text_config(), planned or model.device
+    return device.type == "cpu" and config.model_type in TESTED_FAMILIES and config._attn_implementation == "sdpa"
 
 
 def tree_layout(model: Model, items: Sequence[Item], prefix_cache: PrefixCache | None = None) -> Layout:
