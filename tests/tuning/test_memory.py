@@ -46,6 +46,16 @@ def test_the_studies_of_states_fit_18_gb_even_in_float32(llama, study):
     assert plan["fits"].all() and plan["peak_memory_gb"].between(16.06, 18).all()
 
 
+def test_a_cpu_s_peak_counts_the_states_of_a_model_and_of_its_base(llama):
+    def peaks(device, per_cell):
+        options = {"device": device, "memory": 99, "prompt_format": "chat", "per_cell": per_cell}
+        return planned(pp.crossover, [f"base={llama}", f"tuned={llama}"], **options)["peak_memory_gb"]
+
+    states = 4 * (4 * 80) * 33 * 4096 / 1e9
+    assert list(peaks("cpu", 100) - peaks("cpu", 20)) == pytest.approx([states, 2 * states], abs=0.011)
+    assert peaks("cuda", 100).equals(peaks("cuda", 20))
+
+
 def test_more_memory_buys_larger_passes_and_what_is_given_stays(llama):
     def chosen(**options):
         [row] = planned(pp.tune, llama, lora=16, **options).to_dict("records")

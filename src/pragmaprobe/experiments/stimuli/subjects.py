@@ -12,6 +12,7 @@ from jaxtyping import Float
 from pragmaprobe.analysis.design import Design
 from pragmaprobe.analysis.shift import item_shifts
 from pragmaprobe.analysis.tables.activations import Activations
+from pragmaprobe.data.mapped import LARGEST_IN_MEMORY
 from pragmaprobe.data.regions import Region
 from pragmaprobe.data.stimuli import StimulusSet
 from pragmaprobe.data.tidy import LAST
@@ -97,8 +98,16 @@ class Subject:
 
     @property
     def bytes_of_states(self) -> int:
-        rows = sum(map(len, self.items.values())) * len(self.reading.regions)
-        return 4 * rows * len(self.layers) * self.meta_model.width
+        return sum(self._bytes_by_pass())
+
+    @property
+    def bytes_in_memory(self) -> int:
+        """Of its states. Those of a large pass lie on disk."""
+        return sum(size for size in self._bytes_by_pass() if size <= LARGEST_IN_MEMORY)
+
+    def _bytes_by_pass(self) -> list[int]:
+        row = 4 * len(self.reading.regions) * len(self.layers) * self.meta_model.width
+        return [row * sum(len(self.items[each]) for each in job) for job in self.passes(self.items)]
 
     @property
     def architecture(self) -> str:
