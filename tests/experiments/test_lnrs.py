@@ -286,6 +286,15 @@ def test_an_entailment_judge_is_freed_before_the_next_model_loads(tmp_path, monk
     assert held == [[False]]
 
 
+def test_an_entailment_judge_that_cannot_fit_is_refused_before_it_loads(tmp_path, monkeypatch):
+    options = {"judge": tiny.save_entailer(tmp_path / "nli"), "limit": 4, "memory": 0.5}
+    monkeypatch.setattr(entailment, "read_weights", lambda *_, **__: pytest.fail("weights were read"))
+    [plan] = pp.judge_audit(dry_run=True, **options).tables["workload"].to_dict("records")
+    assert plan["peak_memory_gb"] > 0.5 and not plan["fits"]
+    with pytest.raises(pp.PragmaprobeError, match=r"nli needs about .* has 0.5"):
+        pp.judge_audit(out=tmp_path / "run", **options)
+
+
 def test_an_entailment_model_is_never_reported_as_lnrs(tmp_path):
     model, entailer = tiny.model(max_position_embeddings=1024), tiny.save_entailer(tmp_path / "nli")
     result = pp.lnrs_study(

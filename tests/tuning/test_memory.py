@@ -52,8 +52,14 @@ def test_a_cpu_s_peak_counts_the_states_of_a_model_and_of_its_base(llama):
         return planned(pp.crossover, [f"base={llama}", f"tuned={llama}"], **options)["peak_memory_gb"]
 
     states = 4 * (4 * 80) * 33 * 4096 / 1e9
-    assert list(peaks("cpu", 100) - peaks("cpu", 20)) == pytest.approx([states, 2 * states], abs=0.011)
+    assert list(peaks("cpu", 100) - peaks("cpu", 20)) == pytest.approx([2 * states] * 2, abs=0.011)
     assert peaks("cuda", 100).equals(peaks("cuda", 20))
+
+
+def test_a_patching_study_s_peak_counts_the_keys_that_a_pass_goes_on_from(llama):
+    options = {"limit": 32, "memory": 80, "dtype": "float32"}
+    tracing, reading = (planned(study, llama, **options)["peak_memory_gb"].max() for study in (pp.trace, pp.evaluate))
+    assert tracing - reading == pytest.approx(4 * (4 * 2048) * (2 * 32 * 1024) / 1e9, abs=0.011)
 
 
 def test_more_memory_buys_larger_passes_and_what_is_given_stays(llama):

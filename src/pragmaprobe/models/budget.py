@@ -22,9 +22,11 @@ class Budget:
     weights: float
     quantized: bool = False
     reserved: float = 0
-    """For tuned weights and their optimizer, while a model is tested."""
+    """For what stays beside the weights: tuned weights and their optimizer, or the states that a study has read."""
     is_shared: bool = False
     """Whether the limit is the whole of a machine's memory. Other programs need some, and running out is fatal."""
+    held_tokens: int = 0
+    """For each token that a pass runs, how many earlier ones it holds the keys of."""
 
     @property
     def program(self) -> float:

@@ -22,6 +22,8 @@ from pragmaprobe.progress import Advance, ignore
 from pragmaprobe.storage import digest
 
 BATCH = 16
+_LONG_PAIR = 300
+"""In tokens: a question, and an answer that runs to the default limit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,11 @@ class Entailer:
                 self.config, trust_remote_code=self.trust_remote_code
             )
         return meta_model.num_parameters()
+
+    @property
+    def pass_bytes(self) -> int:
+        """About one block's work on a batch of long answers."""
+        return 4 * BATCH * _LONG_PAIR * 20 * self.config.get_text_config().hidden_size
 
     def describe(self) -> dict[str, Any]:
         revision = commit_of(*split_revision(self.name))
@@ -78,6 +85,8 @@ class Entailer:
             network = read_weights(
                 AutoModelForSequenceClassification, self.name, self.trust_remote_code, dtype=torch.float32
             )
+        # BART would keep every block's keys, which nothing reads.
+        network.config.use_cache = False
         return network.to(pick_device(self.device)).eval()
 
 

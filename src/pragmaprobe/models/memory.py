@@ -74,7 +74,8 @@ def pass_bytes(model: Model, budget: Budget, tokens: int, scored_share: float) -
     logits = 2 * 4 * scored_share * tokens * vocabulary(model)
     states = 2 * 4 * tokens / _TOKENS_OF_A_TEXT * (model.depth + 1) * model.width
     mask = (budget.dtype.itemsize + 2) * tokens**2
-    return max(block, logits) + states + mask + widening_bytes(model, budget)
+    keys = budget.dtype.itemsize * tokens * budget.held_tokens * model.anatomy.cached_per_token
+    return max(block, logits) + states + mask + keys + widening_bytes(model, budget)
 
 
 def fitting_row(model: Model, budget: Budget | None, tokens: int) -> int:

@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 
 import torch
 
+from pragmaprobe.data.mapped import LARGEST_IN_MEMORY
 from pragmaprobe.models.batching import reading_peak, refuse_long_items
 from pragmaprobe.models.budget import Budget
 from pragmaprobe.models.devices import device_memory, planned_device
 from pragmaprobe.models.engine.layouts import Item
+from pragmaprobe.models.engine.recording import MOST_HELD
 from pragmaprobe.models.engine.tree import count_nodes
 from pragmaprobe.models.entailment import Entailer
 from pragmaprobe.models.generation.endpoints import Endpoint
@@ -88,6 +90,10 @@ class LocalModel(ModelSpec):
     """In GB. None means the device's own."""
     scored_share: float = field(default=0.5, kw_only=True)
     """Of its tokens, about how many are scored. Their logits can take more memory than all the rest of a pass."""
+    in_host: float = field(default=0, kw_only=True)
+    """The bytes of states that its study keeps in the host's memory, which on a CPU is the model's too."""
+    held_tokens: int = field(default=0, kw_only=True)
+    """As in `Budget`."""
 
     @property
     def formats(self) -> list[PromptFormat]:
@@ -122,7 +128,12 @@ class LocalModel(ModelSpec):
         limit = 1e9 * self.memory if self.memory else device_memory(device, spread=is_spread)
         is_shared = device.type == "cpu" and not self.memory
         quantized = bool(placement.quantize or published_quantization(model))
-        return Budget(device, placement.dtype, limit, weight_bytes(model, placement), quantized, is_shared=is_shared)
+        weights, reserved = weight_bytes(model, placement), self.in_host if device.type == "cpu" else 0
+        return Budget(device, placement.dtype, limit, weights, quantized, reserved, is_shared, self.held_tokens)
+
+    def for_patching(self) -> "LocalModel":
+        """With room for a recording, and for the passes that go on from it."""
+        return replace(self, in_host=LARGEST_IN_MEMORY, held_tokens=MOST_HELD)
 
     def peak(self, placement: Placement | None = None) -> float:
         return reading_peak(self.meta_model, self.budget_for(placement or self.placement), self.scored_share)
@@ -221,10 +232,27 @@ class EntailmentModel(ModelSpec):
     """It can judge, and cannot answer."""
 
     entailer: Entailer
+    memory: float | None = field(default=None, kw_only=True)
+    """As in `LocalModel`."""
 
     @property
     def size(self) -> int:
         return self.entailer.parameters
+
+    @cached_property
+    def budget(self) -> Budget:
+        device = planned_device(self.entailer.device)
+        return Budget(device, torch.float32, 1e9 * self.memory if self.memory else device_memory(device), 4 * self.size)
+
+    def peak(self) -> float:
+        return self.budget.taken + self.entailer.pass_bytes
+
+    def require_room(self) -> None:
+        if self.budget.fits(self.peak()) is False:
+            raise self.budget.refusal(self.name, self.peak(), {})
+
+    def columns(self, cost: Cost) -> dict[str, object]:
+        return super().columns(cost) | self.budget.columns(self.peak())
 
     def load(self, folder: RunFolder) -> Entailer:
         """The weights go into a copy, so that they are freed with it."""

@@ -211,7 +211,7 @@ def _seated(name: str, settings: JudgeSettings, loading: Mapping[str, Any], rubr
         endpoint = Endpoint(name, *address, *connection, judges=True, final_text=after_thinking)
         return Judge(ServedModel(name, endpoint, section="judges"), "written", *shared)
     if entailer := find_entailer(name, settings.device, settings.trust_remote_code):
-        return Judge(EntailmentModel(name, entailer, section="judges"), "entailment", *shared)
+        return Judge(EntailmentModel(name, entailer, section="judges", memory=settings.memory), "entailment", *shared)
     meta_model = meta_model_of(name, loading)
     prompters = prompters_for(meta_model, (), None, {})
     model = LocalModel(name, name, meta_model, loading, prompters, section="judges", memory=settings.memory)

@@ -86,7 +86,7 @@ def _load(run: InterveneRun) -> Inputs:
     sentences, sets = load_sentences(settings), [load_pairs(source, settings, trained) for source in settings.test]
     jobs: list[Job] = []
     skipped = []
-    for model in run.models:
+    for model in (each.for_patching() for each in run.models):
         methods, reasons = _methods(model, donors, run)
         for pairs, prompter, seed in product(sets, model.prompters.values(), settings.seed):
             jobs += _jobs(model, donors, methods, EditMaterials(prompter, pairs, sentences), settings, seed)

@@ -108,7 +108,7 @@ def load_inputs(run: TraceRun) -> Inputs:
     regions.sort(key=lambda region: (region.name == LAST, np.mean(region.spans, axis=0)[1]))
     folds = crossed.folds(settings.folds, settings.seed[0])
     other = _other_phenomenon(settings, whole, int(np.sum(folds != 0)))
-    subjects = [_subject(settings, model, crossed, regions, other) for model in run.models]
+    subjects = [_subject(settings, model.for_patching(), crossed, regions, other) for model in run.models]
     return Inputs(crossed, whole.count, regions, folds, other, subjects)
 
 

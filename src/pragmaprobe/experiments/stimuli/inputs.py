@@ -1,7 +1,7 @@
 """Work out all that a study of stimuli will read, and refuse bad input, before any weights are loaded."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -21,7 +21,6 @@ from pragmaprobe.models.capture import every_layer
 from pragmaprobe.models.engine.packing_check import require_sublayers
 from pragmaprobe.models.loading import ModelSource
 from pragmaprobe.models.model import Model
-from pragmaprobe.models.placement import Placement
 from pragmaprobe.models.trainer_folders import description_hash
 from pragmaprobe.runs.examples import Example, cells_of, seen
 from pragmaprobe.runs.folder import RunFolder
@@ -39,13 +38,6 @@ class StimulusModel(LocalModel):
     subject: Subject
     lender: str | None
     """Of its chat template."""
-    base: Subject | None
-    """The first model's, whose states may stay in memory while this one is read."""
-
-    def peak(self, placement: Placement | None = None) -> float:
-        """A GPU hands its states to the host."""
-        held = sum(each.bytes_in_memory for each in (self.subject, self.base) if each)
-        return super().peak(placement) + (held if self.placement.device.type == "cpu" else 0)
 
     def facts(self, model: Model) -> dict[str, Any]:
         facts = super().facts(model)
@@ -109,8 +101,7 @@ def load_inputs(
     if settings.chat_template is None:
         meta_models, lenders = lend_templates(meta_models)
     memory: dict[str, Any] = {"memory": run.memory, "scored_share": 0}
-    every = all(meta_model.chat_template for meta_model in meta_models.values())
-    models: list[StimulusModel] = []
+    every, models = all(meta_model.chat_template for meta_model in meta_models.values()), []
     for name, meta_model in meta_models.items():
         if settings.final_norm and meta_model.anatomy.final_norm is None:
             raise PragmaprobeError(f"{name} has no final norm that pragmaprobe knows; leave out --final-norm.")
@@ -118,12 +109,15 @@ def load_inputs(
         every_layer(meta_model, settings.site, final_norm=settings.final_norm)
         require_sublayers(meta_model, settings.site)
         own = subject(name, meta_model, rows, formats, settings.system, settings.template_option, reading, regions)
-        given = {"lender": lenders.get(name), "base": models[0].subject if models else None, **memory}
-        models.append(StimulusModel(name, sources[name], meta_model, run.loading, subject=own, **given))
+        models.append(
+            StimulusModel(name, sources[name], meta_model, run.loading, subject=own, lender=lenders.get(name), **memory)
+        )
     in_a_chat = any("chat" in model.subject.items for model in models)
     if (settings.system is not None or settings.template_option) and not in_a_chat:
         raise PragmaprobeError("--system and --template-option need the chat format; raw text has no template.")
-    return Inputs(materials, models, rows, regions)
+    # The base's states stay while another model is read. All get the same room, and so the same batches.
+    held = min(len(models), 2) * max(model.subject.bytes_in_memory for model in models)
+    return Inputs(materials, [replace(model, in_host=held) for model in models], rows, regions)
 
 
 def _regions(sets: Sequence[StimulusSet], names: Sequence[str]) -> list[Region]:

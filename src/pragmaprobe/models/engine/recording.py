@@ -21,7 +21,7 @@ from pragmaprobe.models.engine.tree import Ids, count_nodes, grow, split_into_tr
 from pragmaprobe.models.model import Model
 from pragmaprobe.progress import Advance, ignore
 
-_MOST_HELD = 4
+MOST_HELD = 4
 """A resumed row may hold this many times the usual number of nodes, if most of them do not run."""
 
 
@@ -94,7 +94,7 @@ class Recording:
         routes = [item.route for item in items]
         nodes = count_nodes(routes)
         running = nodes - count_nodes([item.ids[: _first_edited(item)] for item in items])
-        size = int(row_budget(model) * min(nodes / running, _MOST_HELD))
+        size = int(row_budget(model) * min(nodes / running, MOST_HELD))
         return split_into_trees(routes, min(size, model.anatomy.context_length or size))
 
     def _laid_out(self, model: Model, batch: Sequence[Item]) -> tuple[Layout, Start]:
