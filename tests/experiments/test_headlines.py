@@ -6,6 +6,7 @@ import pytest
 from pragmaprobe.data.tidy import PSEUDO
 from pragmaprobe.findings.headlines.phrases import MOST_WORDS
 from pragmaprobe.findings.headlines.studies import headline_of
+from pragmaprobe.findings.verdicts import verdict_sentences
 
 TEST = {"model": "org/m", "prompt_format": "chat", "dataset": "set", "seed": 0, "seeds": 1, "bound": 0.05}
 
@@ -39,9 +40,25 @@ def test_the_main_job_names_the_range_that_helped_most_with_that_ranges_control(
         ("3-3", "accuracy_from_context", 0.05, "inconclusive"),
     ]
     assert headline("layer-depth", **sweep(*rows)) == (
-        "DPO on layers 3-3 raised accuracy most: +20.0 points on set, against +15.0 with the situation hidden; that "
-        "difference is inconclusive."
+        "DPO on layers 3-3 raised accuracy most (not clearly more than 2-3): +20.0 points on set, against +15.0 with "
+        "the situation hidden; that difference is inconclusive."
     )
+
+
+@pytest.mark.parametrize(("verdict", "is_named"), [("effect", False), ("inconclusive", True), ("no effect", True)])
+def test_the_second_best_range_is_named_unless_the_best_is_shown_to_beat_it(verdict, is_named):
+    tables = sweep(("2-3", "accuracy", 0.2, "effect"), ("3-3", "accuracy", 0.1, "effect"))
+    between = contrasts("layers metric", ("3-3", "accuracy", -0.1, verdict), objective="dpo", versus="2-3")
+    tables["contrasts"] = pd.concat([tables["contrasts"], between])
+    assert ("not clearly more than 3-3" in headline("layer-depth", **tables)) == is_named
+
+
+def test_what_a_run_could_detect_is_said_of_its_inconclusive_tests():
+    tests = contrasts("", (0, "no effect"), (0, "no effect"), (0.1, "inconclusive")).assign(
+        detectable=[0.02, 0.02, 0.3]
+    )
+    [sentence] = verdict_sentences(tests, "tests")
+    assert sentence.endswith("1 is inconclusive; the run could detect about 30 points.")
 
 
 @pytest.mark.parametrize(
@@ -69,6 +86,12 @@ def test_a_theory_must_beat_both_baselines_and_then_its_controls(against_cot, ag
     rows = [("baselines", "simple", 0.2, "effect"), ("baselines", "cot", 0.1, against_cot)]
     tests = contrasts("family versus", *rows, ("controls", "xbar_long", 0.1, against_control), method="grice")
     assert words in headline("prompting", contrasts=tests, accuracy=pd.DataFrame([TEST | {"unparsed": 0.0}]))
+
+
+def test_exactly_a_tenth_of_replies_with_no_option_is_many():
+    tests = contrasts("family versus", ("baselines", "cot", 0.1, "inconclusive"), method="grice")
+    found = headline("prompting", contrasts=tests, accuracy=pd.DataFrame([TEST | {"unparsed": 1 - 0.9}]))
+    assert found.endswith("up to 10% of replies name no option.")
 
 
 def test_a_crossover_is_reported_for_the_model_under_study_and_a_control_fails_if_any_seed_says_so():

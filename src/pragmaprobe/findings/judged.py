@@ -46,7 +46,7 @@ def _differences(tests: pd.DataFrame) -> list[str]:
     if tests.empty or not tests["judge_passes"].all():
         return []
     found = verdict_sentences(tests, "differences between models", in_points=False)
-    return found or ["Every difference that was tested is significant."]
+    return found or [f"{'Every difference that was tested' if len(tests) > 1 else 'That difference'} is significant."]
 
 
 def _levels(rows: pd.DataFrame, measure: str) -> str:

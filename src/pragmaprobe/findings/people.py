@@ -24,7 +24,7 @@ def contrast_sentences(tests: pd.DataFrame) -> Iterator[str]:
         if found := tests["reliable"].sum():
             yield f"The models' correlations differ significantly in {found} of {len(tests)} paired tests."
         else:
-            yield "The models' correlations do not differ significantly."
+            yield "No paired test shows a significant difference between two models' correlations."
         yield from verdict_sentences(tests, "paired tests", in_points=False)
 
 

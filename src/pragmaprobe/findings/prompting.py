@@ -10,7 +10,8 @@ from pragmaprobe.findings.verdicts import verdict_sentences
 from pragmaprobe.reports.views import labelled, lowest_seed
 from pragmaprobe.sentences import listed
 
-MANY_UNPARSED = 0.1
+MANY_UNPARSED = 0.1 - 1e-9
+"""A tenth, also where that is 1 - 0.9, which falls just short."""
 
 
 def prompting_finding(all_tables: Tables) -> str:

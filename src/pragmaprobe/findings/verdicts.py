@@ -20,7 +20,9 @@ def verdict_sentences(tests: pd.DataFrame, subject: str, *, in_points: bool = Tr
         ("is inconclusive", "are inconclusive"): unclear,
     }
     clauses = [f"{count} {words[count > 1]}" for words, count in counts.items() if count]
-    return [f"Of the {subject}, {listed(clauses)}{detectable_clause(rest['detectable'], in_points, unit)}."]
+    # The tests that rule an effect out are often the more sensitive, and would flatter the others.
+    detectable = (rest[rest["verdict"] == INCONCLUSIVE] if unclear else rest)["detectable"]
+    return [f"Of the {subject}, {listed(clauses)}{detectable_clause(detectable, in_points, unit)}."]
 
 
 def detectable_clause(detectable: pd.Series, in_points: bool, unit: str = "") -> str:

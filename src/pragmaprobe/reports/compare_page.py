@@ -23,8 +23,8 @@ _LIMITS = (
     "architecture that were trained apart pass that check, and those measures mean nothing for them.",
     "One checkpoint's bands against the base cover the draw of the sentences, at all layers at once, and are not "
     "corrected for the number of checkpoints. A condition's interval is across its runs.",
-    "Two runs say little about how seeds vary, so their tests are cautious, and a third run narrows them much. With "
-    "one run of each model, a difference may be that of two seeds.",
+    "With one run of each model, a difference may be that of two seeds. Two runs of each would say little about how "
+    "seeds vary, so their tests are cautious, and a third run narrows them much.",
     "The noise floor is the shift between two runs of the base that differ only in batching. A shift near it is "
     "rounding, and a layer that differs by no more than rounding has no change.",
     VERDICTS,

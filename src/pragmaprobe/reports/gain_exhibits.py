@@ -32,7 +32,7 @@ def context_exhibits(contrasts: pd.DataFrame) -> Iterator[Exhibit]:
     }
     caption = (
         "Does the gain need the situation? Each model and the base also choose among the options alone, with no "
-        "context, utterance or question. A gain that remains there comes from learning what right answers sound like. "
+        "context, utterance or question. A gain that remains there cannot come from reading the situation. "
         "Changes are in points, with 95% intervals over seeds and items. The verdict is on the part that needs the "
         "context."
     )

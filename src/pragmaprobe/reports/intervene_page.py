@@ -14,8 +14,8 @@ from pragmaprobe.reports.views import VERDICTS, intervals, labelled, lowest_seed
 
 _CONDITION = ["model", "prompt_format", "dataset"]
 _LIMITS = (
-    "Intervals are 95% intervals over held-out pairs; those of a cost are over eight model-written neutral texts. Only "
-    "the rows marked significant are corrected for their number.",
+    "Intervals are 95% intervals over held-out pairs; those of a cost are over eight model-written neutral texts. The "
+    "verdicts are corrected for their number, and the intervals are not.",
     "An effect is significant when its interval excludes zero and it stands out from those of shuffled labels, with a "
     "correction for the number of tests in its method. Finding no effect does not show that there is none.",
     "Steering that works shows that the model can follow the direction, and not that it does so unedited. An edit "

@@ -19,7 +19,7 @@ TERMS = {
     "situation": "All that comes before a question's options: the context, the utterance and the question.",
     "cot": "Chain of thought: a prompt that asks the model to reason step by step before it answers.",
     "pmi": "A scoring rule: how much more probable the question makes an option than it is by itself.",
-    "probe": "A simple classifier that is trained to read a property from hidden states.",
+    "probe": "A simple classifier that is trained to read a property from hidden states, or from a sentence's words.",
     "bag of words": "A baseline that sees only which words a sentence has, and no model.",
     "untrained model": "The same architecture with random weights.",
     "crossover": "A layer from which the second factor separates the sentences more than the first, after it did less.",
@@ -66,7 +66,7 @@ class Glossary:
     def new_in(self, text: str) -> dict[str, str]:
         """In the order in which the text uses them."""
         found = {
-            term: re.search(rf"\b{term}(s|es|ing|ed)?\b", text, re.IGNORECASE if term.islower() else 0)
+            term: re.search(rf"(?<![\w-]){term}(s|es|ing|ed)?\b", text, re.IGNORECASE if term.islower() else 0)
             for term in self._left
         }
         places = {term: match.start() for term, match in found.items() if match}

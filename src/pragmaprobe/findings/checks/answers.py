@@ -59,7 +59,7 @@ def audit_checks(tables: Tables) -> Iterator[Check]:
         wins = (
             f"It put the right one first in {row.wins:.0%} of {row.questions} questions" if pd.notna(row.wins) else ""
         )
-        gap = f", and the mean gap in its relative scores is {row.gap:+z.2f}." if pd.notna(row.gap) else "."
+        gap = f", and the mean gap in its scores is {row.gap:+z.2f}." if pd.notna(row.gap) else "."
         yield Check(claim, row.outcome, wins and wins + gap)
 
 

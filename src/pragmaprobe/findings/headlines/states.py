@@ -169,21 +169,21 @@ def trace_headline(tables: Tables) -> str:
             f"The odds of the answers do not significantly follow the meaning in {place}, so there is nothing to trace."
         )
     row = able.iloc[-1]
-    subject = f"In {model_of(row, behaviour)}, the answers' odds follow the meaning (accuracy {row['accuracy']:.0%})"
+    subject = f"In {model_of(row, behaviour)}, the meaning shifts the answers' odds (accuracy {row['accuracy']:.0%})"
     controls = rows_of(tables, "controls", model=row["model"], method=MEAN, control=SHUFFLED)
     if len(controls):
         top = controls.loc[controls["recovered"].idxmax()]
         compared = "against" if top["reliable"] and top["difference"] > 0 else "not significantly above the"
         return (
             f"{subject}; one direction at {_site(top)} carries "
-            f"{top['recovered']:z.0%} of that, {compared} {top['control_recovered']:z.0%} for shuffled labels."
+            f"{top['recovered']:z.0%} of the shift, {compared} {top['control_recovered']:z.0%} for shuffled labels."
         )
     patches = rows_of(tables, "trace", model=row["model"])
     if patches.empty or (found := effects(patches[patches["method"] != SHUFFLED], "recovered", 1)).empty:
-        return f"{subject}, but no patch is shown to carry that."
+        return f"{subject}, but no patch is shown to carry the shift."
     found = where(found, method=min(found["method"], key=list(PATCHED).index))
     top = found.iloc[0]
-    return f"{subject}; {PATCHED[top['method']]} at {_site(top)} carries {top['recovered']:z.0%} of that."
+    return f"{subject}; {PATCHED[top['method']]} at {_site(top)} carries {top['recovered']:z.0%} of the shift."
 
 
 def _site(row: pd.Series) -> str:

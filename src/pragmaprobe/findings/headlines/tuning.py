@@ -26,7 +26,7 @@ def depth_headline(tables: Tables) -> str:
 
     accuracy = where(tests, metric="accuracy")
     if len(gains := effects(accuracy, sign=1)):
-        return _gain(tests, gains, name(gains.iloc[0]))
+        return _gain(tests, gains, name(gains.iloc[0]), _near_rival(tables["contrasts"], gains))
     if len(losses := effects(accuracy)):
         top = losses.iloc[0]
         return (
@@ -93,9 +93,8 @@ def compare_headline(tables: Tables) -> str:
             second, first = (brief(each, "one factor") for each in leads["factor"].iloc[0].split(" - ", 1))
             up, down = _layers_by_sign(moved)
             return (
-                f"The lead of {second} over {first} is significantly larger than in the base at {up} of"
-                f" {leads['layer'].nunique()} layers, and smaller at {down or 'none'}; a probe shows no significant"
-                " change."
+                f"Against the base, {second} gained significantly on {first} at {up} of {leads['layer'].nunique()}"
+                f" layers, and lost at {down or 'none'}; a probe shows no significant change."
             )
         return f"A probe for {name} does not differ significantly from the base's; {null_clause(probes)}."
     up, down = _layers_by_sign(found)
@@ -157,12 +156,20 @@ def game_headline(tables: Tables, chooser: str) -> str:
     )
 
 
-def _gain(tests: pd.DataFrame, gains: pd.DataFrame, name: str) -> str:
+def _near_rival(contrasts: pd.DataFrame, gains: pd.DataFrame) -> str:
+    """Names the range with the next largest gain, unless the best one is shown to beat it."""
+    setting = gains.iloc[:1][[each for each in (*SAME_ARM, "metric") if each in gains and each != "layers"]]
+    ranges = gains.merge(setting)["layers"].unique()[:2]
+    between = contrasts[contrasts["layers"].isin(ranges) & contrasts["versus"].isin(ranges)].merge(setting)
+    return f" (not clearly more than {ranges[1]})" if len(ranges) > 1 and effects(between).empty else ""
+
+
+def _gain(tests: pd.DataFrame, gains: pd.DataFrame, name: str, rival: str = "") -> str:
     top = gains.iloc[0]
     same = tests.merge(gains.iloc[:1][[each for each in SAME_ARM if each in gains]])
     most = " most" if len(where(tests, metric="accuracy")) > 1 else ""
     said = (
-        f"{name} raised accuracy{most}: {100 * top['difference']:+.1f} points on"
+        f"{name} raised accuracy{most}{rival}: {100 * top['difference']:+.1f} points on"
         f" {brief(top['dataset'], 'one test set')}"
     )
     harm = ", and some accuracy fell" if len(effects(where(tests, metric="accuracy"), sign=-1)) else ""
