@@ -18,7 +18,7 @@ def human_finding(tables: Tables, lost: list[str]) -> str:
             f"No ranks yet. Send each of the {len(raters)} raters their own page or workbook from sheets/, and nothing "
             "else of this folder: tables/key.csv names the models. Import what comes back with --rankings."
         )
-    sentences.append(f"Raters have ranked {raters['ranked'].sum()} of the {raters['questions'].sum()} questions dealt.")
+    sentences.append(f"Raters have returned {raters['ranked'].sum()} of the {raters['questions'].sum()} rankings.")
     names = system_names(tables["points"])
     for dataset, rows in tables["points"].groupby("dataset", sort=False):
         best_first = rows.sort_values("points", ascending=False, kind="stable").iterrows()

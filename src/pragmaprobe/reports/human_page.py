@@ -31,7 +31,7 @@ _OVER_QUESTIONS = (
 
 
 def human_page(tables: Tables, finding: str, record: Mapping[str, Any]) -> Page:
-    returns = [Exhibit("The questions dealt to each rater, and those rightly ranked.", headed(tables["raters"]))]
+    returns = [Exhibit("The questions dealt to each rater, and those with a whole ranking.", headed(tables["raters"]))]
     if "skipped" in tables:
         returns.append(Exhibit("Why questions were left out.", headed(tables["skipped"]), prose=True))
     if "set_aside" in tables:

@@ -127,7 +127,7 @@ def _gains(tables: Tables) -> Iterator[Check]:
     if len(pairs) and len(
         pairs := pairs.merge(accuracy[[each for each in SAME_ARM if each in pairs]].drop_duplicates())
     ):
-        claim = "Where only the context changes, the tuned model's answer changes with it, and rightly."
+        claim = "The answers follow the context: of pairs that differ only in it, more are both right than both wrong."
         yield tested(claim, pairs, "tests")
 
 

@@ -93,8 +93,9 @@ def compare_headline(tables: Tables) -> str:
             second, first = (brief(each, "one factor") for each in leads["factor"].iloc[0].split(" - ", 1))
             up, down = _layers_by_sign(moved)
             return (
-                f"Against the base, {second} gained significantly on {first} at {up} of {leads['layer'].nunique()}"
-                f" layers, and lost at {down or 'none'}; a probe shows no significant change."
+                f"The hidden states sort sentences significantly more by {second}, relative to {first}, than the base's"
+                f" at {up} of {leads['layer'].nunique()} layers, and less at {down or 'none'}; a probe shows no"
+                " significant change."
             )
         return f"A probe for {name} does not differ significantly from the base's; {null_clause(probes)}."
     up, down = _layers_by_sign(found)
