@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from pragmaprobe.data.tidy import PSEUDO
+from pragmaprobe.findings.context import pair_sentence
 from pragmaprobe.findings.headlines.phrases import MOST_WORDS
 from pragmaprobe.findings.headlines.studies import headline_of
 from pragmaprobe.findings.verdicts import verdict_sentences
@@ -59,6 +60,8 @@ def test_what_a_run_could_detect_is_said_of_its_inconclusive_tests():
     )
     [sentence] = verdict_sentences(tests, "tests")
     assert sentence.endswith("1 is inconclusive; the run could detect about 30 points.")
+    pairs = tests.assign(series="m", both_right=1, both_wrong=1)
+    assert pair_sentence(pairs, "set").endswith("the run could detect about 30 points.")
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,6 @@ def _moves(changes: pd.DataFrame, in_points: bool) -> str:
     found = [f"{verb} {at_layers(changes.loc[rows, 'layer'])}" for verb, rows in reliable.items() if rows.any()]
     if found:
         return f"significantly {', and '.join(found)}"
-    unclear = changes.loc[changes["verdict"] != NO_EFFECT, "detectable"].dropna()
-    if unclear.empty:
+    if changes.loc[changes["verdict"] != NO_EFFECT, "detectable"].isna().all():
         return f"changed at no layer by more than {amount(changes['bound'].max(), in_points)}"
-    return f"did not change significantly at any layer, which is inconclusive{detectable_clause(unclear, in_points)}"
+    return f"did not change significantly at any layer, which is inconclusive{detectable_clause(changes, in_points)}"

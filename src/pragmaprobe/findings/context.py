@@ -62,7 +62,7 @@ def pair_sentence(tests: pd.DataFrame, place: str) -> str:
         return f"On {place}, the answers follow the context in {listed(counts)}, with {outcome}."
     if (tests["reliable"] & (tests["difference"] > 0)).any():
         return f"On {place}, some runs get {outcome}, but the seeds are too few or too unlike to say that of a method."
-    unseen = detectable_clause(tests["detectable"], True)
+    unseen = detectable_clause(tests, True)
     return f"On {place}, no model is shown to use the context, as none gets {outcome}{unseen}."
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from pragmaprobe.data.tidy import EFFECT, INCONCLUSIVE, NO_EFFECT
-from pragmaprobe.reports.path_exhibits import measure_name, typical_detectable
-from pragmaprobe.reports.views import amount
+from pragmaprobe.reports.path_exhibits import measure_name
+from pragmaprobe.reports.views import amount, typical_detectable
 from pragmaprobe.sentences import at_layers, listed
 
 MOST_TO_SPELL_OUT = 3

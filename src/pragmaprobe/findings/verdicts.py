@@ -3,7 +3,7 @@
 import pandas as pd
 
 from pragmaprobe.data.tidy import EFFECT, INCONCLUSIVE, NO_EFFECT
-from pragmaprobe.reports.views import amount
+from pragmaprobe.reports.views import amount, typical_detectable
 from pragmaprobe.sentences import listed
 
 
@@ -20,15 +20,12 @@ def verdict_sentences(tests: pd.DataFrame, subject: str, *, in_points: bool = Tr
         ("is inconclusive", "are inconclusive"): unclear,
     }
     clauses = [f"{count} {words[count > 1]}" for words, count in counts.items() if count]
-    # The tests that rule an effect out are often the more sensitive, and would flatter the others.
-    detectable = (rest[rest["verdict"] == INCONCLUSIVE] if unclear else rest)["detectable"]
-    return [f"Of the {subject}, {listed(clauses)}{detectable_clause(detectable, in_points, unit)}."]
+    return [f"Of the {subject}, {listed(clauses)}{detectable_clause(rest, in_points, unit)}."]
 
 
-def detectable_clause(detectable: pd.Series, in_points: bool, unit: str = "") -> str:
-    known = detectable.dropna()
-    if known.empty:
+def detectable_clause(tests: pd.DataFrame, in_points: bool, unit: str = "") -> str:
+    if pd.isna(detectable := typical_detectable(tests)):
         return ""
-    if in_points and known.median() > 1:
+    if in_points and detectable > 1:
         return "; the run is too small to detect any effect"
-    return f"; the run could detect about {amount(known.median(), in_points)}{unit}"
+    return f"; the run could detect about {amount(detectable, in_points)}{unit}"

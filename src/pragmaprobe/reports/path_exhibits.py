@@ -12,7 +12,7 @@ from pragmaprobe.data.tidy import EFFECT, INCONCLUSIVE, NO_EFFECT, where
 from pragmaprobe.reports import path_figures as figures
 from pragmaprobe.reports.page import Exhibit
 from pragmaprobe.reports.path_figures import Palette, View
-from pragmaprobe.reports.views import amount, interval
+from pragmaprobe.reports.views import amount, interval, typical_detectable
 from pragmaprobe.sentences import at_layers
 
 MOST_IN_A_MAP = 6
@@ -76,12 +76,6 @@ def contrast_exhibits(contrasts: pd.DataFrame, base: str, suffix: str) -> Iterat
             f"differences{suffix}",
             tables=["model_contrasts"],
         )
-
-
-def typical_detectable(rows: pd.DataFrame) -> float:
-    """The median over the steps and layers that are left open. Layers that tuning hardly touches would flatter it."""
-    left_open = rows[rows["verdict"] != NO_EFFECT]
-    return float((left_open if len(left_open) else rows)["detectable"].median())
 
 
 def _main_measures(rows: pd.DataFrame) -> list[tuple[str, View]]:

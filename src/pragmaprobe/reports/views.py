@@ -67,6 +67,12 @@ def percent(values: Iterable[Any], missing: str = "") -> list[str]:
     return [missing if pd.isna(value) else f"{100 * value:.1f}" for value in values]
 
 
+def typical_detectable(tests: pd.DataFrame) -> float:
+    """The median over the tests that are left open. Those that rule an effect out would flatter it."""
+    left_open = tests[tests["verdict"] != NO_EFFECT]
+    return float((left_open if len(left_open) else tests)["detectable"].astype(float).median())
+
+
 def amount(value: float, in_points: bool) -> str:
     if pd.isna(value):
         return ""

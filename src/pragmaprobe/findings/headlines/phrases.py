@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from pragmaprobe.data.tidy import EFFECT, NO_EFFECT, short_names
-from pragmaprobe.reports.views import amount
+from pragmaprobe.reports.views import amount, typical_detectable
 
 MOST_WORDS = 35
 _LONGEST_NAME = 3
@@ -32,10 +32,9 @@ def null_clause(tests: pd.DataFrame, *, in_points: bool = True, unit: str = "") 
     """What tests that found no effect do show."""
     if len(tests) and (tests["verdict"] == NO_EFFECT).all():
         return f"any effect is under {amount(tests['bound'].max(), in_points)}{unit}"
-    detectable = tests.loc[tests["verdict"] != NO_EFFECT, "detectable"].dropna()
-    if detectable.empty or (in_points and detectable.median() > 1):
+    if pd.isna(detectable := typical_detectable(tests)) or (in_points and detectable > 1):
         return "the run is too small to tell"
-    return f"this is inconclusive, as effects under {amount(detectable.median(), in_points)}{unit} could go unseen"
+    return f"this is inconclusive, as effects under {amount(detectable, in_points)}{unit} could go unseen"
 
 
 def counted(found: int, of: int, things: str) -> str:
